@@ -1,0 +1,1 @@
+"""Finding activations, patching them, and saving and loading the patch."""
