@@ -1,0 +1,170 @@
+"""What numba kernels need to work on torch tensors: threads, bf16, and arithmetic that vectorises.
+
+The library's `exp` and `log` are calls that stop a loop from vectorising, hence the polynomials. Their
+coefficients are minimax fits, lowest power first.
+"""
+
+import contextlib
+import functools
+import threading
+import types
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import float32, int32, uint32, uintp
+from numba.extending import intrinsic, overload
+
+from . import noise
+
+Array = np.ndarray
+
+# NaN and infinity keep their meaning; sums may be reordered, which lets them vectorise.
+_OPTIONS = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy", "nogil": True}
+
+# numba's cache notices an edit to a kernel's own file, but not to the helpers compiled into it.
+_HELPERS = zlib.crc32(Path(__file__).read_bytes() + Path(noise.__file__).read_bytes())
+
+# Below this many elements, waking a second thread costs more than it saves.
+_GRAIN = 16384
+
+# numba's fallback thread pool aborts the process when two threads enter it at once.
+_POOL = threading.Lock()
+
+helper = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function with a `prange` loop, to be called with CPU tensors, on torch's thread count.
+
+    Tensors arrive as arrays, and bf16 as int16: read and write them with `load` and `store`. The first
+    argument's size decides whether threads are worth waking. With one thread, as in a DataLoader worker,
+    the thread pool is never touched, since it does not survive a fork.
+    """
+
+    @functools.cache
+    def compiled(parallel: bool) -> Callable[..., None]:
+        twin = types.FunctionType(function.__code__, function.__globals__)
+        twin.__qualname__ = f"{function.__name__}_{'parallel' if parallel else 'serial'}_{_HELPERS:x}"
+        dispatcher = numba.njit(parallel=parallel, **_OPTIONS)(twin)
+        with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+            dispatcher.enable_caching()
+        return dispatcher
+
+    @functools.wraps(function)
+    def launch(*arguments: Any) -> None:
+        arrays = [_as_array(item) if isinstance(item, torch.Tensor) else item for item in arguments]
+        threads = torch.get_num_threads()
+        if threads == 1:
+            return compiled(False)(*arrays)
+        with _POOL:
+            numba.set_num_threads(min(threads, _pool_size()) if arrays[0].size > _GRAIN else 1)
+            return compiled(True)(*arrays)
+
+    return launch
+
+
+@functools.cache
+def _pool_size() -> int:
+    threads = torch.get_num_threads()
+    numba.get_num_threads()  # Starts the pool, which resets the OpenMP thread count that torch shares.
+    torch.set_num_threads(threads)
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+def _as_array(tensor: torch.Tensor) -> Array:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor.detach()).numpy()
+
+
+def _bitcast(source: Any, target: Any) -> Any:
+    def typed(_: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
+
+        return target(source), emit
+
+    return intrinsic(typed)
+
+
+_float_of = _bitcast(uint32, float32)
+_bits_of = _bitcast(float32, uint32)
+
+
+def load(array: Array, index: int) -> Any:
+    """In a kernel: `array[index]`, with bf16 widened to fp32."""
+
+
+def store(array: Array, index: int, value: float) -> None:
+    """In a kernel: `array[index] = value`, rounded to nearest even for bf16."""
+
+
+# An unsigned index spares the check for negative ones, which would stop vectorisation.
+@overload(load, jit_options={"forceinline": True}, strict=False)
+def _load(array: Any, index: Any) -> Any:
+    if array.dtype == numba.int16:
+        return lambda array, index: _float_of(uint32(array[uintp(index)] << 16))
+    return lambda array, index: array[uintp(index)]
+
+
+@overload(store, jit_options={"forceinline": True}, strict=False)
+def _store(array: Any, index: Any, value: Any) -> Any:
+    def plain(array: Any, index: Any, value: Any) -> None:
+        array[uintp(index)] = value
+
+    def rounded(array: Any, index: Any, value: Any) -> None:
+        bits = _bits_of(float32(value))
+        nearest = uint32(bits + 0x7FFF + ((bits >> 16) & 1))
+        array[uintp(index)] = (nearest if value == value else uint32(0x7FC00000)) >> 16
+
+    return rounded if array.dtype == numba.int16 else plain
+
+
+@intrinsic
+def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
+    """In a kernel: Horner's rule in fp32, unrolled over a constant tuple."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        point, packed = arguments
+        terms = [builder.fptrunc(builder.extract_value(packed, k), point.type) for k in range(len(coefficients))]
+        return functools.reduce(lambda total, term: builder.fadd(builder.fmul(total, point), term), terms[::-1])
+
+    return float32(float32, coefficients), emit
+
+
+_LOG2 = (1.44196544, -0.709661096, 0.417590434, -0.196262987, 0.0463824796)
+_EXP2 = (1.00000007, 0.693146967, 0.240221196, 0.0555071351, 0.00967554855, 0.00132764054)
+_QUANTILE = (-1.51777353, 1.86367113, -0.222347998, 0.044102815, -0.00476367188, 0.000213529295)
+
+
+@helper
+def log2(x: float) -> float:
+    """For a positive, normal fp32 number; within 2e-5."""
+    bits = _bits_of(x)
+    mantissa = _float_of(uint32((bits & 0x7FFFFF) | 0x3F800000)) - float32(1)
+    return float32(int32((bits >> 23) - 127)) + mantissa * polynomial(mantissa, _LOG2)
+
+
+@helper
+def exp2(x: float) -> float:
+    """For `x <= 0`; within a relative 2e-7, and zero below -64, so that no product is a slow subnormal."""
+    whole = np.rint(x)
+    power = _float_of(uint32((int32(whole) + 127) << 23))
+    return float32(0) if x < float32(-64) else power * polynomial(x - whole, _EXP2)
+
+
+random_bits = helper(noise.random_bits)
+
+
+@helper
+def standard_normal(counter: int) -> float:
+    """One element of `noise.standard_normal`, within 2e-4.
+
+    The normal quantile is nearly linear in the square root of the tail probability's logarithm.
+    """
+    bits = uint32(random_bits(counter))
+    surprise = float32(31.8) - log2(float32(int32(bits >> 1)) + float32(0.5))
+    return _float_of(uint32(_bits_of(polynomial(np.sqrt(surprise), _QUANTILE)) ^ (bits << 31)))

@@ -1,0 +1,67 @@
+"""The Brownian formula on the CPU: `noise.forward` and `noise.backward`, each as one pass over memory."""
+
+import numpy as np
+import torch
+from numba import float32, prange
+from torch import Tensor
+
+from .jit import Array, helper, kernel, load, standard_normal, store
+
+# Threads take whole blocks, so an element meets the same instructions at any thread count.
+_BLOCK = 4096
+
+_NATIVE = (torch.float32, torch.bfloat16, torch.float64)
+
+
+def forward(x: Tensor, kept: Tensor | None, key: int, alpha: float) -> Tensor:
+    dtype = x.dtype if kept is None else kept.dtype
+    out = _empty(x, dtype)
+    _forward(out.view(-1), _flat(x), None if kept is None else _flat(kept), key, np.float32(alpha))
+    return out.to(dtype)
+
+
+def backward(grad: Tensor, x: Tensor | None, key: int, deviation: float) -> Tensor:
+    out = _empty(grad, grad.dtype)
+    _backward(out.view(-1), _flat(grad), None if x is None else _flat(x), key, np.float32(deviation))
+    return out.to(grad.dtype)
+
+
+def _empty(like: Tensor, dtype: torch.dtype) -> Tensor:
+    return like.new_empty(like.shape, dtype=dtype if dtype in _NATIVE else torch.float32)
+
+
+def _flat(x: Tensor) -> Tensor:
+    return (x if x.dtype in _NATIVE else x.float()).ravel()
+
+
+@helper
+def _block(index: int, size: int) -> range:
+    start = np.int64(index) * _BLOCK
+    return range(start, min(start + _BLOCK, size))
+
+
+@helper
+def _forward_block(block: int, out: Array, x: Array, kept: Array | None, key: int, alpha: float) -> None:
+    for i in _block(block, out.size):
+        value = load(x, i)
+        base = max(value, float32(0)) if kept is None else load(kept, i)
+        store(out, i, base + alpha * np.sqrt(abs(value)) * standard_normal(key + i))
+
+
+@helper
+def _backward_block(block: int, out: Array, grad: Array, x: Array | None, key: int, deviation: float) -> None:
+    for i in _block(block, out.size):
+        slope = float32(0) if x is None else float32(load(x, i) > 0)
+        store(out, i, load(grad, i) * (slope + deviation * standard_normal(key + i)))
+
+
+@kernel
+def _forward(out: Array, x: Array, kept: Array | None, key: int, alpha: float) -> None:
+    for block in prange(-(-out.size // _BLOCK)):
+        _forward_block(block, out, x, kept, key, alpha)
+
+
+@kernel
+def _backward(out: Array, grad: Array, x: Array | None, key: int, deviation: float) -> None:
+    for block in prange(-(-out.size // _BLOCK)):
+        _backward_block(block, out, grad, x, key, deviation)
