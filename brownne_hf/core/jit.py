@@ -156,15 +156,29 @@ def exp2(x: float) -> float:
     return float32(0) if x < float32(-64) else power * polynomial(x - whole, _EXP2)
 
 
-random_bits = helper(noise.random_bits)
+@intrinsic
+def random_bits(_: Any, key: Any, index: Any) -> Any:
+    """In a kernel: `noise.random_bits`. Written in Python, it would get 64-bit lanes, half as many."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        key, index = arguments
+        word = context.get_value_type(uint32)
+        bits = builder.add(builder.trunc(key, word), builder.trunc(index, word))
+        upper = builder.trunc(builder.lshr(key, key.type(32)), word)
+        for (multiplier, shift), addend in zip(noise.HASH_ROUNDS, (word(0), upper, word(0)), strict=True):
+            bits = builder.add(builder.mul(bits, word(multiplier)), addend)
+            bits = builder.xor(bits, builder.lshr(bits, word(shift)))
+        return bits
+
+    return uint32(numba.int64, numba.int64), emit
 
 
 @helper
-def standard_normal(counter: int) -> float:
+def standard_normal(key: int, index: int) -> float:
     """One element of `noise.standard_normal`, within 2e-4.
 
     The normal quantile is nearly linear in the square root of the tail probability's logarithm.
     """
-    bits = uint32(random_bits(counter))
+    bits = random_bits(key, index)
     surprise = float32(31.8) - log2(float32(int32(bits >> 1)) + float32(0.5))
     return _float_of(uint32(_bits_of(polynomial(np.sqrt(surprise), _QUANTILE)) ^ (bits << 31)))

@@ -45,14 +45,14 @@ def _forward_block(block: int, out: Array, x: Array, kept: Array | None, key: in
     for i in _block(block, out.size):
         value = load(x, i)
         base = max(value, float32(0)) if kept is None else load(kept, i)
-        store(out, i, base + alpha * np.sqrt(abs(value)) * standard_normal(key + i))
+        store(out, i, base + alpha * np.sqrt(abs(value)) * standard_normal(key, i))
 
 
 @helper
 def _backward_block(block: int, out: Array, grad: Array, x: Array | None, key: int, deviation: float) -> None:
     for i in _block(block, out.size):
         slope = float32(0) if x is None else float32(load(x, i) > 0)
-        store(out, i, load(grad, i) * (slope + deviation * standard_normal(key + i)))
+        store(out, i, load(grad, i) * (slope + deviation * standard_normal(key, i)))
 
 
 @kernel

@@ -1,17 +1,17 @@
 """Counter-based noise, and the Brownian formula in plain torch: the reference for every other path.
 
-A stream of noise is named by one integer key. Element `i` of the stream is a hash of `key + i`, so any
-part of it can be made on any thread or device, and made again later, without being stored.
+A stream of noise is named by one integer key. Element `i` of the stream is a hash of the key and `i`, so
+any part of it can be made on any thread or device, and made again later, without being stored. A stream
+repeats after 2^32 elements.
 """
-
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-Integers = TypeVar("Integers", int, Tensor)
+# Each multiplier is below 2^31, so that products fit in a signed 64-bit integer, torch's widest.
+HASH_ROUNDS = ((0x61C88647, 16), (0x21F0AAAD, 15), (0x735A2D97, 15))
 
-WORD = 0xFFFFFFFF
+_WORD = 0xFFFFFFFF
 
 
 def draw_keys(count: int, device: torch.device | str = "cpu") -> Tensor:
@@ -23,16 +23,13 @@ def draw_keys(count: int, device: torch.device | str = "cpu") -> Tensor:
     return torch.randint(2**62, (count,), device=device)
 
 
-def random_bits(counter: Integers) -> Integers:
-    """Hash a 64-bit counter to 32 random bits. The CPU kernels compile this same function.
-
-    The rounds are those of a multiply-xorshift integer hash, with the counter's upper half added between
-    them. Every product fits in a signed 64-bit integer, the widest that torch computes with.
-    """
-    bits = ((counter & WORD) * 0x61C88647) & WORD
-    bits = ((bits ^ (bits >> 16)) * 0x21F0AAAD + (counter >> 32)) & WORD
-    bits = ((bits ^ (bits >> 15)) * 0x735A2D97) & WORD
-    return bits ^ (bits >> 15)
+def random_bits(key: Tensor, index: Tensor) -> Tensor:
+    """32 random bits for each index: a multiply-xorshift hash, with the key's upper half added midway."""
+    bits = (key + index) & _WORD
+    for (multiplier, shift), addend in zip(HASH_ROUNDS, (0, key >> 32, 0), strict=True):
+        bits = (bits * multiplier + addend) & _WORD
+        bits = bits ^ (bits >> shift)
+    return bits
 
 
 def standard_normal(key: Tensor, like: Tensor) -> Tensor:
@@ -41,7 +38,7 @@ def standard_normal(key: Tensor, like: Tensor) -> Tensor:
     One bit is the sign. The other 31 are the probability of a larger magnitude, which floats resolve
     finely where it is small, so the tails reach 6.3 deviations.
     """
-    bits = random_bits(key + torch.arange(like.numel(), device=like.device))
+    bits = random_bits(key, torch.arange(like.numel(), device=like.device))
     tail = ((bits >> 1).float() + 0.5) * 2.0**-32
     return (torch.special.ndtri(tail) * (2 * (bits & 1) - 1)).view(like.shape)
 
