@@ -1,0 +1,187 @@
+"""`patch`, `unpatch`, `status` and `sampling`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar, get_args
+
+from torch import nn
+
+from ..core.activation import BrownianReLU
+from . import guard
+from .choose import Layers, Modules, choose_layers, choose_modules
+from .find import find_stacks, kind
+from .patched import Base, PatchedActivation, own_activation, put
+from .saving import record_on_save, stop_recording
+from .tree import Node, grow
+
+Model = TypeVar("Model", bound=nn.Module)
+
+# A pretrained model recovers from a few swaps to ReLU; with many it forgets what it knew.
+_MOST_IMPLICIT_SWAPS = 4
+
+
+@dataclass(frozen=True)
+class PatchStatus:
+    """One patched activation. `stack` and `layer` are None outside the numbered layers."""
+
+    name: str
+    stack: str | None
+    layer: int | None
+    alpha: float
+    n: int
+    v: float
+    base: Base
+    original: str
+    forward_std: float
+    backward_std: float
+
+
+def patch(
+    model: Model,
+    layers: Layers | None = None,
+    *,
+    alpha: float = 0.01,
+    n: int = 10,
+    v: float = 1.0,
+    base: Base | None = None,
+    stack: str | None = None,
+    modules: Modules | None = None,
+) -> Model:
+    """Give the feed-forward activations of `layers` Brownian noise, in place, and return the model.
+
+    `layers` holds numbers from zero (negatives count from the end), or is "all", or maps each layer to its
+    alpha. `stack` picks among several stacks of layers, such as "encoder" or "vision". Instead of `layers`,
+    `modules` chooses any activations by name or glob pattern.
+
+    `base="relu"` swaps the model's activation for ReLU, which changes the model in eval mode too; `"keep"`
+    adds the noise to the activation that it has. The default is "relu", for up to four swapped layers.
+
+    Patching a layer again replaces its settings. On a `ValueError` the model is unchanged.
+    """
+    if base is not None and base not in get_args(Base):
+        raise ValueError(
+            f'base={base!r}: it must be "relu" (swap the activation) or "keep" (only add noise).'
+        )
+    root = grow(model)
+    if modules is not None and layers is None and stack is None:
+        alphas = choose_modules(root, modules, alpha)
+    elif modules is None and layers is not None:
+        alphas = choose_layers(root, layers, stack, alpha)
+    else:
+        raise ValueError("Choose what to patch with either layers=[7, 10] (and stack=...) or modules=[...].")
+    patches = {
+        node: PatchedActivation(own_activation(node), value, n, v, base or "relu")
+        for node, value in alphas.items()
+    }
+    for node, activation in patches.items():
+        if activation.swapped and any(True for _ in activation.parameters()):
+            raise ValueError(f'{node.name} has weights, which a swap to ReLU would orphan; pass base="keep".')
+    if base is None:
+        _check_few_swaps(root, patches)
+    install(model, patches)
+    return model
+
+
+def unpatch(model: Model) -> Model:
+    """Put every original activation back, in place, and return the model."""
+    for node in _patched(grow(model)):
+        put(node, node.value.original)
+    for module in model.modules():
+        guard.unwatch(module)
+        stop_recording(module)
+    return model
+
+
+def status(model: nn.Module) -> list[PatchStatus]:
+    """One record for each patched activation, in the model's order."""
+    root = grow(model)
+    places = _places(root)
+    return [
+        PatchStatus(
+            name,
+            *places.get(name, [(None, None)])[0],
+            alpha=activation.alpha,
+            n=activation.n,
+            v=activation.v,
+            base=activation.base_name,
+            original=kind(activation.original),
+            forward_std=activation.forward_std,
+            backward_std=activation.backward_std,
+        )
+        for name, activation in {node.name: node.value for node in _patched(root)}.items()
+    ]
+
+
+@contextmanager
+def sampling(model: Model) -> Iterator[Model]:
+    """Turn the noise on in eval mode. Dropout, and the mode itself, stay as they are."""
+    before = {activation: activation.sampling for activation in brownian_activations(model)}
+    try:
+        for activation in before:
+            activation.sampling = True
+        yield model
+    finally:
+        for activation, was in before.items():
+            activation.sampling = was
+
+
+def brownian_activations(model: nn.Module) -> list[BrownianReLU]:
+    activations = [module for module in model.modules() if isinstance(module, BrownianReLU)]
+    if not activations:
+        raise ValueError(
+            f"{type(model).__name__} has no Brownian activation; call brownne_hf.patch on it first."
+        )
+    return activations
+
+
+def install(model: nn.Module, patches: Mapping[Node, PatchedActivation]) -> None:
+    """Put checked patches in their places, guard them, and see that they are saved."""
+    for node, activation in patches.items():
+        activation.train(node.value.training if isinstance(node.value, nn.Module) else node.owner.training)
+        activation.sampling = getattr(node.value, "sampling", False)
+        put(node, activation)
+    _guard(grow(model))
+    record_on_save(model)
+
+
+def _patched(root: Node) -> list[Node]:
+    return [node for node in root.walk() if isinstance(node.value, PatchedActivation)]
+
+
+def _places(root: Node) -> dict[str, list[tuple[str | None, int | None]]]:
+    """The stack and layer of each feed-forward activation; several where layers share it."""
+    places: dict[str, list[tuple[str | None, int | None]]] = {}
+    for stack in find_stacks(root):
+        for index, layer in enumerate(stack.layers):
+            for node in layer.activations:
+                places.setdefault(node.name, []).append((stack.name, index))
+    return places
+
+
+def _check_few_swaps(root: Node, patches: Mapping[Node, PatchedActivation]) -> None:
+    before = {node.name: node.value for node in _patched(root)}
+    after = before | {node.name: activation for node, activation in patches.items()}
+    places = _places(root)
+
+    def swaps(activations: dict[str, PatchedActivation]) -> int:
+        names = [name for name, activation in activations.items() if activation.swapped]
+        return len({place for name in names for place in places.get(name, [name])})
+
+    if (count := swaps(after)) > max(_MOST_IMPLICIT_SWAPS, swaps(before)):
+        raise ValueError(
+            f"This would swap the activations of {count} layers for ReLU, and more than {_MOST_IMPLICIT_SWAPS} "
+            'can undo pretraining. Pass base="keep" to only add the noise, or base="relu" to swap them anyway.'
+        )
+
+
+def _guard(root: Node) -> None:
+    for node in _patched(root):
+        assert node.parent is not None
+        node.value.guards = [guard.watch(node.owner, node.parent.name)]
+    # A fused kernel can also stand in for the whole block, or be called by the layer instead of it.
+    for layer in (layer for stack in find_stacks(root) for layer in stack.layers):
+        if all(isinstance(node.value, PatchedActivation) for node in layer.activations):
+            for node in layer.activations:
+                holders = (holder for holder in node.ancestors() if holder in layer.nodes)
+                node.value.guards += [guard.watch(holder.value, holder.name) for holder in holders]

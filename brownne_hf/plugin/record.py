@@ -1,0 +1,106 @@
+"""The stored format: one versioned JSON record, kept inside the config that is saved with the weights.
+
+Inside, so that it goes wherever the config goes and is overwritten with it. A full model holds it in
+config.json under "brownne_hf". An adapter holds it in adapter_config.json under "auto_mapping", the one
+free-form field that PEFT reads without a warning.
+
+Where ReLU took another activation's place, a stock loader would silently compute the wrong thing. Then
+fields that it cannot do without are overwritten with a note, and the record keeps their values in `masked`.
+"""
+
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any, get_args
+
+from .patched import Base
+
+FORMAT_VERSION = 1
+KEY = "brownne_hf"
+_NOTE = "This model is patched: load it with brownne_hf.from_pretrained (from the brownne-hf package)"
+
+# transformers reads the first for every architecture; serving engines read the activation's name.
+_WEIGHTS_FIELD = "transformers_weights"
+_ACTIVATION_FIELDS = ("hidden_act", "hidden_activation", "activation_function", "activation")
+_SMOOTH = re.compile("gelu|silu|swish")
+
+
+@dataclass(frozen=True)
+class SavedActivation:
+    name: str
+    alpha: float
+    n: int
+    v: float
+    base: Base
+
+
+@dataclass(frozen=True)
+class Record:
+    """The patch, and what PEFT omits about the model under an adapter."""
+
+    activations: tuple[SavedActivation, ...]
+    model_class: str
+    labels: tuple[str, ...] | None = None
+    problem_type: str | None = None
+    pad_token_id: int | None = None
+    vocab_size: int | None = None
+    base_revision: str | None = None
+    masked: dict[str, Any] = field(default_factory=dict)
+
+
+def embed(config: dict[str, Any], record: Record, *, stop_stock_loaders: bool) -> dict[str, Any]:
+    """The contents of a config file, with the record added."""
+    masked = {name: config.get(name) for name in _fields_to_mask(config)} if stop_stock_loaders else {}
+    entry = {KEY: {"format_version": FORMAT_VERSION, **asdict(record), "masked": masked}}
+    if "peft_type" in config:
+        entry = {"auto_mapping": {**(config.get("auto_mapping") or {}), **entry}}
+    return config | dict.fromkeys(masked, _NOTE) | entry
+
+
+def extract(config: dict[str, Any], source: str) -> tuple[dict[str, Any], Record | None]:
+    """The inverse of `embed`: the config as its own library wrote it, and the record if there is one."""
+    config = dict(config)
+    if "peft_type" in config:
+        holder = dict(config.get("auto_mapping") or {})
+        stored = holder.pop(KEY, None)
+        config["auto_mapping"] = holder or None
+    else:
+        stored = config.pop(KEY, None)
+    if stored is None:
+        return config, None
+    record = _parse(stored, source)
+    return config | record.masked, record
+
+
+def _fields_to_mask(config: dict[str, Any]) -> list[str]:
+    if "peft_type" in config:
+        return ["peft_type"]
+    return [_WEIGHTS_FIELD, *(name for name in _ACTIVATION_FIELDS if _SMOOTH.search(str(config.get(name))))]
+
+
+def _parse(stored: Any, source: str) -> Record:
+    try:
+        fields = dict(stored)
+        version = fields.pop("format_version")
+        if version <= FORMAT_VERSION:
+            fields["activations"] = tuple(SavedActivation(**entry) for entry in fields["activations"])
+            fields["labels"] = fields["labels"] and tuple(fields["labels"])
+            record = Record(**fields)
+            _check(record)
+            return record
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f'The "{KEY}" record in {source} is damaged ({error!r}); save the model again.'
+        ) from error
+    raise ValueError(
+        f"{source} was saved in format {version}, and this brownne_hf reads up to {FORMAT_VERSION}. "
+        "Upgrade brownne-hf to load it."
+    )
+
+
+def _check(record: Record) -> None:
+    # Masked values become keywords of a loader, so a file must not be able to name others.
+    if unknown := record.masked.keys() - {"peft_type", _WEIGHTS_FIELD, *_ACTIVATION_FIELDS}:
+        raise ValueError(f"masked holds {sorted(unknown)}")
+    for activation in record.activations:
+        if activation.base not in get_args(Base):
+            raise ValueError(f"base is {activation.base!r}")
