@@ -1,0 +1,109 @@
+"""The forward pass of a BERT-like classifier, on real tokens only."""
+
+from operator import attrgetter
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from . import portable
+from .layout import LAYOUTS, Layout
+from .packing import Packing
+from .projection import PackedProjection, Projection
+
+
+class FastClassifier(nn.Module):
+    """Computes `model`'s logits, and through them the gradients of its LoRA matrices and head.
+
+    It takes batches padded on the right. The embeddings, the head and any patched activation are the
+    model's own modules; the first two run in fp32. `operations` is `cpu` or `portable`, by default
+    whichever suits the model's device.
+    """
+
+    def __init__(
+        self, model: Any, dtype: torch.dtype, *, checkpointing: bool = False, operations: ModuleType | None = None
+    ) -> None:
+        super().__init__()
+        if operations is None and model.device.type == "cpu":
+            from . import cpu as operations  # Imports numba.
+        self.model = model
+        self.dtype = dtype
+        self.checkpointing = checkpointing
+        self.operations = operations or portable
+        self.layout = LAYOUTS[type(model).__name__]
+        packed = self.operations is not portable and PackedProjection.is_available(dtype)
+        self.layers = [
+            _Layer(layer, self.layout, model, self.operations, PackedProjection if packed else Projection, dtype)
+            for layer in model.base_model.get_submodule(self.layout.layers)
+        ]
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+        packing = self.operations.pack(attention_mask)
+        x = self._embed(input_ids, token_type_ids, packing).to(self.dtype)
+        for layer in self.layers:
+            # The head reads each row's first token, so the last layer computes no other.
+            arguments = (x, packing, layer is self.layers[-1])
+            recompute = self.checkpointing and self.training
+            x = checkpoint(layer, *arguments, use_reentrant=False) if recompute else layer(*arguments)
+        return self.layout.head(self.model, x.float()[:, None])
+
+    def _embed(self, input_ids: Tensor, token_type_ids: Tensor | None, packing: Packing) -> Tensor:
+        backbone = self.model.base_model
+        embeddings = backbone.embeddings
+        if hasattr(embeddings, "create_position_ids_from_input_ids"):
+            positions = embeddings.create_position_ids_from_input_ids(input_ids, embeddings.padding_idx)
+        else:
+            positions = torch.arange(input_ids.shape[1], device=input_ids.device).expand_as(input_ids)
+        padded = {"input_ids": input_ids, "position_ids": positions}
+        if token_type_ids is not None and hasattr(embeddings, "token_type_embeddings"):
+            padded["token_type_ids"] = token_type_ids
+        x = embeddings(**{name: packing.pack(ids)[None] for name, ids in padded.items()})[0]
+        return backbone.embeddings_project(x) if hasattr(backbone, "embeddings_project") else x
+
+
+class _Layer:
+    def __init__(
+        self,
+        module: nn.Module,
+        layout: Layout,
+        model: Any,
+        operations: ModuleType,
+        projection: type[Projection],
+        dtype: torch.dtype,
+    ) -> None:
+        def project(*paths: str) -> Projection:
+            return projection([module.get_submodule(path) for path in paths], dtype, model.device)
+
+        self.module = module
+        self.layout = layout
+        self.operations = operations
+        self.heads = model.config.num_attention_heads
+        self.qkv = project(*layout.qkv)
+        self.attention_out = project(layout.attention_out)
+        self.up = project(layout.up)
+        self.down = project(layout.down)
+
+    def __call__(self, x: Tensor, packing: Packing, first_only: bool) -> Tensor:
+        layout, operations = self.layout, self.operations
+        rate = self._rate(f"{layout.attention}.dropout")
+        mixed = operations.attend(self.qkv(x), packing, self.heads, rate, first_only)
+        if first_only:
+            x = x.index_select(0, packing.starts[:-1])
+        rate = self._rate(layout.attention_out_dropout)
+        x = operations.add_and_normalise(self.attention_out(mixed), x, self._part(layout.attention_norm), rate)
+        update = self.down(self._activate(self.up(x)))
+        return operations.add_and_normalise(update, x, self._part(layout.norm), self._rate(layout.down_dropout))
+
+    def _activate(self, x: Tensor) -> Tensor:
+        # Looked up at each call, so that patching or unpatching the model later takes effect.
+        activation = self._part(self.layout.activation)
+        return self.operations.gelu(x) if type(activation).__name__ == "GELUActivation" else activation(x)
+
+    def _rate(self, path: str | None) -> float:
+        dropout = path and self._part(path)
+        return dropout.p if dropout and dropout.training else 0.0
+
+    def _part(self, path: str) -> Any:
+        return attrgetter(path)(self.module)
