@@ -18,9 +18,12 @@ def draw_keys(count: int, device: torch.device | str = "cpu") -> Tensor:
     """Name `count` fresh streams.
 
     The keys come from torch's generator, so seeding, checkpointed recomputation and resuming all
-    reproduce the noise.
+    reproduce the noise. The rank is mixed in, because Trainer gives every process the same seed.
     """
-    return torch.randint(2**62, (count,), device=device)
+    keys = torch.randint(2**62, (count,), device=device)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        keys = keys ^ (torch.distributed.get_rank() * 0x1E3779B97F4A7C15 % 2**62)
+    return keys
 
 
 def random_bits(key: Tensor, index: Tensor) -> Tensor:
