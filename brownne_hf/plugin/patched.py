@@ -23,7 +23,6 @@ class PatchedActivation(BrownianReLU):
     ) -> None:
         super().__init__(alpha, n, v)
         self.base_name = base
-        self.guards: list[guard.Guard] = []
         # Neither is a submodule, and the original's weights (PReLU's) are adopted: no checkpoint key changes.
         vars(self)["original"] = original
         if base == "keep" and not _is_relu(original):
@@ -39,8 +38,9 @@ class PatchedActivation(BrownianReLU):
         return self.base is None and not _is_relu(self.original)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.compiler.is_compiling():
-            guard.release(self.guards)
+        guard.note_activation()
+        if x.is_nested:  # nn.TransformerEncoder packs padded batches so in eval mode.
+            return torch.nested.as_nested_tensor([self.forward(row) for row in x.unbind()], layout=x.layout)
         return super().forward(x)
 
     def train(self, mode: bool = True) -> "PatchedActivation":

@@ -177,11 +177,9 @@ def _check_few_swaps(root: Node, patches: Mapping[Node, PatchedActivation]) -> N
 
 def _guard(root: Node) -> None:
     for node in _patched(root):
-        assert node.parent is not None
-        node.value.guards = [guard.watch(node.owner, node.parent.name)]
+        guard.watch(node.owner, node.name.rpartition(".")[0])
     # A fused kernel can also stand in for the whole block, or be called by the layer instead of it.
     for layer in (layer for stack in find_stacks(root) for layer in stack.layers):
-        if all(isinstance(node.value, PatchedActivation) for node in layer.activations):
-            for node in layer.activations:
-                holders = (holder for holder in node.ancestors() if holder in layer.nodes)
-                node.value.guards += [guard.watch(holder.value, holder.name) for holder in holders]
+        if layer.activations and all(isinstance(node.value, PatchedActivation) for node in layer.activations):
+            for node in layer.nodes:
+                guard.watch(node.value, node.name)
