@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from glue_tasks.data.columnar import read_hub, read_parquet
-from glue_tasks.data.delimited import Dialect, read_delimited
+from glue_tasks.data.columns import position
+from glue_tasks.data.delimited import read_delimited
 from glue_tasks.data.examples import Schema
 from glue_tasks.data.files import open_table
 from glue_tasks.data.settings import FileSettings
@@ -13,7 +14,6 @@ from glue_tasks.data.table import Table, open_text
 from glue_tasks.data.tasks import GLUE_DATASET, Task
 from glue_tasks.errors import UserError
 
-_GLUE_TSV = Dialect("\t", quoting=False)
 _COLA_COLUMNS = ("source", "label", "mark", "sentence")  # its labelled files have no header
 
 
@@ -40,17 +40,18 @@ def open_for_task(task: Task | None, file: str, settings: FileSettings) -> Table
         return open_table(file, settings)
     path = Path(file).expanduser()
     if not settings.column_names and (names := _missing_header(task, path)):
-        return _as_on_the_hub(task, read_delimited(path, names, _GLUE_TSV))
+        return _as_on_the_hub(task, read_delimited(path, names))
     table = open_table(path, settings)
-    named = settings.text_column_names or settings.label_column_name
-    return _with_class_ids(task, table, settings.label_column_name) if named else _as_on_the_hub(task, table)
+    if settings.text_column_names or settings.label_column_name:
+        return _with_class_ids(task, table, settings.label_column_name or "label")
+    return _as_on_the_hub(task, table)
 
 
 def _find_split(task: Task, split: str, data_dir: Path) -> Table:
     tsv = split.replace("validation", "dev") + ".tsv"
     for folder in (data_dir / task.folder, data_dir / task.name, data_dir):
         if (path := folder / tsv).is_file():
-            return read_delimited(path, _missing_header(task, path), _GLUE_TSV)
+            return read_delimited(path, _missing_header(task, path))
         if shards := sorted([*folder.glob(f"{split}-*.parquet"), *folder.glob(f"{split}.parquet")]):
             return read_parquet(shards)
     raise UserError(
@@ -71,13 +72,16 @@ def _as_on_the_hub(task: Task, table: Table) -> Table:
     declared = table.class_names.get("label")
     if declared and declared != task.label_names:
         raise UserError(f"{table.name} has the classes {', '.join(declared)}, so it is not {task.name}.")
-    hub_names = dict(zip(task.tsv_columns, (*task.text_columns, "label"), strict=False))
-    columns = tuple(
-        name if hub_names.get(name, name) in table.columns else hub_names[name] for name in table.columns
-    )
-    return _with_class_ids(task, replace(table, columns=columns), None)
+    columns = list(table.columns)
+    for tsv_name, name in zip(task.tsv_columns, (*task.text_columns, "label"), strict=False):
+        if position(table, name) is None and (index := position(table, tsv_name)) is not None:
+            columns[index] = name
+    return _with_class_ids(task, replace(table, columns=tuple(columns)), "label")
 
 
-def _with_class_ids(task: Task, table: Table, column: str | None) -> Table:
+def _with_class_ids(task: Task, table: Table, column: str) -> Table:
     """Let labels be class ids as well as names, and -1 mean none: STS-B's scores run from 0 to 5."""
-    return replace(table, class_names={column or "label": task.label_names or ()})
+    index = position(table, column)
+    return (
+        table if index is None else replace(table, class_names={table.columns[index]: task.label_names or ()})
+    )

@@ -10,6 +10,7 @@ from glue_tasks.data.table import Row, Table
 from glue_tasks.errors import UserError
 
 _BATCH_ROWS = 4096
+_HUB_SECONDS = 10
 
 
 def read_parquet(paths: Sequence[Path]) -> Table:
@@ -40,14 +41,18 @@ def read_hub(name: str, config: str | None, remedy: str) -> dict[str, Table]:
     import datasets
 
     title = f"{name} ({config})" if config else name
+    # An unreachable Hub would be retried for minutes. Offline, datasets goes straight to its cache.
+    was_offline = datasets.config.HF_HUB_OFFLINE
+    datasets.config.HF_HUB_OFFLINE = was_offline or not (Path(name).is_dir() or _hub_answers(name))
     try:
         splits = datasets.load_dataset(name, config)
     except Exception as error:  # datasets passes on the errors of the Hub's client, HTTP, fsspec and Arrow
-        cause = str(error).strip().partition("\n\n")[0].rstrip(".") or type(error).__name__
-        problem = "could not be loaded from the Hub"
-        if isinstance(error, ConnectionError):
+        problem = f"could not be loaded from the Hub: {str(error).strip().rstrip('.')}"
+        if datasets.config.HF_HUB_OFFLINE and not Path(name).is_dir():
             problem = "is not in the cache, and the Hub cannot be reached"
-        raise UserError(f"{title} {problem}: {cause}. {remedy}") from None
+        raise UserError(f"{title} {problem}. {remedy}") from None
+    finally:
+        datasets.config.HF_HUB_OFFLINE = was_offline
 
     def table(split: str, dataset: Any) -> Table:
         class_names = {
@@ -64,6 +69,17 @@ def read_hub(name: str, config: str | None, remedy: str) -> dict[str, Table]:
         )
 
     return {str(split): table(split, dataset) for split, dataset in splits.items()}
+
+
+def _hub_answers(name: str) -> bool:
+    import huggingface_hub
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+    try:
+        huggingface_hub.dataset_info(name, timeout=_HUB_SECONDS, expand=["sha"])
+    except Exception as error:  # the class of a network error depends on the Hub client's version
+        return isinstance(error, HfHubHTTPError | HFValidationError)
+    return True
 
 
 def _rows(batches: Iterable[Any]) -> Iterator[Row]:

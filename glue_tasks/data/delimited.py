@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from glue_tasks.data.table import Row, Table, not_utf8, open_text, quoted
+from glue_tasks.data.table import Row, Table, open_text, quoted
 from glue_tasks.errors import UserError
 
 MAX_CELL_CHARACTERS = 1_000_000
@@ -20,18 +20,18 @@ _PLAIN_DECIMAL_COMMA = re.compile(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+)")
 
 
 @dataclass(frozen=True)
-class Dialect:
+class _Dialect:
     separator: str
     quoting: bool  # False: a quote is a character like any other, and each line is a row
 
 
-def read_delimited(path: Path, column_names: tuple[str, ...] = (), dialect: Dialect | None = None) -> Table:
-    """Open a delimited file. With `column_names` it has no header; without `dialect` that is found."""
+def read_delimited(path: Path, column_names: tuple[str, ...] = ()) -> Table:
+    """Open a delimited file. With `column_names` it has no header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    found = dialect or _find_dialect(path)
-    head = _head(path, found)
+    dialect = _find_dialect(path)
+    head = _head(path, dialect)
     if not head:
-        next(_records(path, found), None)  # raises if the very first row is malformed
+        next(_records(path, dialect), None)  # raises if the very first row is malformed
         raise UserError(f"{path.name} is empty.")
     if column_names:
         columns, header_line, titles = column_names, 0, []
@@ -42,12 +42,12 @@ def read_delimited(path: Path, column_names: tuple[str, ...] = (), dialect: Dial
 
     def rows() -> Iterator[Row]:
         width = len(columns)
-        for number, cells in _records(path, found):
+        for number, cells in _records(path, dialect):
             if number <= header_line:
                 continue
             if len(cells) != width:
                 if any(cell.strip() for cell in cells[width:]):
-                    raise _too_wide(f"{path.name}, line {number}", cells, columns, found)
+                    raise _too_wide(f"{path.name}, line {number}", cells, columns, dialect)
                 cells = (cells + [""] * width)[:width]
             yield number, cells
 
@@ -56,13 +56,13 @@ def read_delimited(path: Path, column_names: tuple[str, ...] = (), dialect: Dial
         for number, cells in titles
     )
     # Spreadsheets separate with semicolons where the comma is the decimal mark.
-    decimal_comma = found.separator == ";" and any(
+    decimal_comma = dialect.separator == ";" and any(
         _PLAIN_DECIMAL_COMMA.fullmatch(cell.strip()) for _, cells in head for cell in cells
     )
     return Table(path.name, columns, rows, decimal_comma=decimal_comma, notes=notes)
 
 
-def _records(path: Path, dialect: Dialect) -> Iterator[Row]:
+def _records(path: Path, dialect: _Dialect) -> Iterator[Row]:
     """Each row that is not blank, with the line on which it starts."""
     with open_text(path) as file:
         reader = csv.reader(
@@ -98,14 +98,14 @@ def _malformed(place: str, error: csv.Error) -> _MalformedError:
     )
 
 
-def _too_wide(place: str, cells: list[str], columns: tuple[str, ...], dialect: Dialect) -> UserError:
+def _too_wide(place: str, cells: list[str], columns: tuple[str, ...], dialect: _Dialect) -> UserError:
     return UserError(
         f"{place} has {len(cells)} cells ({quoted(cells, 5)}), but the columns are {quoted(columns)}. "
         f"Put a cell that holds a {_SEPARATORS[dialect.separator]} in double quotes."
     )
 
 
-def _head(path: Path, dialect: Dialect) -> list[Row]:
+def _head(path: Path, dialect: _Dialect) -> list[Row]:
     """The first rows, as far as they can be parsed."""
     head: list[Row] = []
     with suppress(_MalformedError):
@@ -113,42 +113,45 @@ def _head(path: Path, dialect: Dialect) -> list[Row]:
     return head
 
 
-def _find_dialect(path: Path) -> Dialect:
+def _find_dialect(path: Path) -> _Dialect:
     """Choose the separator that cuts the most rows into one number of cells; the suffix breaks ties."""
-    with open_text(path) as file:
-        start = file.read(4096)
-    if "\0" in start:  # UTF-16 without a byte-order mark is valid UTF-8
-        raise not_utf8(path.name)
 
     def agreement(separator: str) -> float:
-        head = _head(path, Dialect(separator, quoting=separator != "\t"))
+        head = _head(path, _Dialect(separator, quoting=separator != "\t"))
         widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
         return max(widths.values()) / len(head) if widths else 0.0
 
     usual = "," if path.suffix.lower() == ".csv" else "\t"
     shares = {separator: agreement(separator) for separator in dict.fromkeys([usual, *_SEPARATORS])}
     best = max(shares, key=shares.__getitem__)
-    dialect = Dialect(best if shares[best] > 0.5 else usual, quoting=True)
+    dialect = _Dialect(best if shares[best] > 0.5 else usual, quoting=True)
     if dialect.separator == "\t" and not _is_quoted(path, dialect):
         return replace(dialect, quoting=False)
     return dialect
 
 
-def _is_quoted(path: Path, dialect: Dialect) -> bool:
+def _is_quoted(path: Path, dialect: _Dialect) -> bool:
     """Whether a TSV quotes its cells, as spreadsheets and pandas do, or holds bare quotes, as GLUE does.
 
-    It does if the whole file parses that way, and no pair of quotes joins cells or rows.
+    It does if its first line is all in quotes. Otherwise the whole file must parse that way, with no pair
+    of quotes that joins cells or rows, and with the quotes inside cells doubled.
     """
-    width = _usual_width(_head(path, replace(dialect, quoting=False)))
+    lines = _head(path, replace(dialect, quoting=False))
+    if lines and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in lines[0][1]):
+        return True
+    width = _usual_width(lines)
+    holds_quotes = False
     try:
         for _, cells in _records(path, dialect):
             text = "".join(cells)
             joins_rows = ("\n" in text or "\r" in text) and text.count("\t") >= width - 1
             if joins_rows or ("\t" in text and len(cells) < width):
                 return False
+            holds_quotes |= '"' in text
     except _MalformedError:
         return False
-    return True
+    with open_text(path) as file:
+        return not holds_quotes or any('""' in line for line in file)
 
 
 def _usual_width(head: list[Row]) -> int:

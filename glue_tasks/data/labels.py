@@ -1,6 +1,7 @@
 """What labels mean: classes or scores, and the number that stands for each."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -13,7 +14,8 @@ MAX_CLASSES = 1_000
 _MAX_SCORE = 1e18  # squared, it still fits in float32
 _FEW_CLASSES = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,17}))(?:[.,]0+)?", re.ASCII)  # 7 or 7.0, but 007 is a code
+# 7, 7.0 or 7.0e+00; but 007 is a code, and 7,000 may be thousands.
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,17}))(?:\.0+|,00?)?(?:[eE]\+00)?", re.ASCII)
 _FRACTION = re.compile(r"[+-]?[\d.,]*[.,]\d+([eE][+-]?\d+)?|[+-]?\d+[eE]-\d+", re.ASCII)
 _LIST = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
 
@@ -50,7 +52,8 @@ def choose_classes(
 
     names, notes = _merge_spellings(place, counts)
     if all(_WHOLE.fullmatch(name) for name in names) and len(names) > 2:
-        if len(names) > _FEW_CLASSES and not (names[0] in "01" and int(names[-1]) <= len(names)):
+        like_ids = names[0] in ("0", "1") and int(names[-1]) <= len(names)
+        if len(names) > _FEW_CLASSES and (not like_ids or re.search("score|rating", column.lower())):
             raise UserError(
                 f"{place} holds {len(names):,} different whole numbers, from {names[0]} to {names[-1]}. "
                 "Say what they are: --do_regression for scores, or --do_classification for classes."
@@ -108,6 +111,7 @@ def _score(label: str, decimal_comma: bool) -> float:
 
 def _spelling(label: str) -> str:
     """What is left of a label without the changes that spreadsheets and typing make: TRUE, 1.0."""
+    label = unicodedata.normalize("NFKC", label)
     whole = _WHOLE.fullmatch(label)
     return whole[1] if whole else " ".join(label.casefold().split())
 

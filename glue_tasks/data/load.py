@@ -48,33 +48,50 @@ def _load_task(task: Task, settings: DataSettings) -> Data:
 
 def _load_own(settings: DataSettings) -> Data:
     table, validation_table = _own_tables(settings)
-    columns = find_columns(table, settings)
-    rows = read_rows(table, columns)
+    rows = read_rows(table, find_columns(table, settings))
     rows.require_labels()
-    rows.require_texts()
     kind: Kind = "regression" if settings.do_regression else None
     kind = "classification" if settings.do_classification else kind
     with rows.naming_the_row():
         names, label_notes = choose_classes(table, rows.label_column, rows.labels, kind)
-    schema = Schema(tuple(table.columns[index] for index in columns.texts), rows.label_column, names)
-    train = rows.examples(names)
+    schema = Schema(tuple(table.columns[index] for index in rows.columns.texts), rows.label_column, names)
+    train = _own_examples(rows, schema)
     if len(_distinct(train)) == 1:
         raise UserError(
-            f"{table.name}: every row, from {table.unit} {rows.numbers[0]} to {rows.numbers[-1]}, has the label "
-            f"{quoted(rows.labels[:1])}. A model needs at least two different labels to learn from."
+            f"{table.name}: every row, from {table.unit} {rows.numbers[0]} to {rows.numbers[-1]}, "
+            f"has the label {quoted(rows.labels[:1])}. A model needs two or more labels to learn from."
         )
-    chosen = (
-        f"{table.name}: text from {quoted(schema.text_columns)}, labels from {quoted([rows.label_column])}."
+    notes = (
+        *table.notes,
+        f"{table.name}: text from {quoted(schema.text_columns)}, labels from {quoted([rows.label_column])}.",
+        *label_notes,
+        *(_lone_label_notes(train, rows) if names else ()),
     )
-    notes = (*table.notes, chosen, *label_notes)
     if validation_table is None:
         return Data(schema, train, {}, {}, notes)
 
     held = _labelled(validation_table, schema)
-    held.require_texts()
-    validation = held.examples(names)
+    validation = _own_examples(held, schema)
     notes += (*validation_table.notes, *_overlap_notes(train, held))
     return Data(schema, train, {"validation": validation}, {}, notes)
+
+
+def _own_examples(rows: Rows, schema: Schema) -> Examples:
+    rows.require_texts()
+    if schema.label_names is None:
+        rows.refuse_a_total()
+    return rows.examples(schema.label_names)
+
+
+def _lone_label_notes(train: Examples, rows: Rows) -> list[str]:
+    assert train.labels is not None
+    lone = np.flatnonzero(np.bincount(train.labels)[train.labels] == 1).tolist()
+    if not lone:
+        return []
+    return [
+        f"{rows.table.name}: only one row has {quoted(rows.labels[row] for row in lone)} "
+        f"(first at {rows.table.unit} {rows.numbers[lone[0]]}). A typing slip becomes a class of its own."
+    ]
 
 
 def _own_tables(settings: DataSettings) -> tuple[Table, Table | None]:
@@ -141,7 +158,7 @@ def _split(data: Data, fraction: float | None, seed: int) -> Data:
     )
     if len(validation) < 2:
         raise UserError(
-            f"{total:,} rows are too few, or too much alike, to hold some out and still train on every label. "
+            f"{total:,} rows are too few, or too much alike, to hold some out and train on every label. "
             "Add rows, give a --validation_file, or train without a score with --train_on_all."
         )
     notes = [f"Held out {len(validation):,} of {total:,} rows for validation (stratified, seed {seed})."]

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from glue_tasks.data.table import Row, Table, not_utf8, open_text, quoted
+from glue_tasks.data.table import Row, Table, open_text, quoted
 from glue_tasks.errors import UserError
 
 MAX_DOCUMENT_BYTES = 500_000_000  # a JSON document is parsed whole; JSON Lines is streamed
@@ -18,10 +18,8 @@ def read_json(path: Path) -> Table:
         first = list(islice(filter(str.strip, file), 2))
     if not first:
         raise UserError(f"{path.name} is empty.")
-    if "\0" in first[0]:
-        raise not_utf8(path.name)
     opening = first[0].strip()
-    if len(first) == 2 and opening.startswith("{") and not opening.endswith(("{", "[")):
+    if len(first) == 2 and opening.startswith("{") and "}" in opening[-2:]:
         return _table(path.name, "line", lambda: _lines(path))
     if path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise UserError(

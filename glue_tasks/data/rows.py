@@ -22,10 +22,14 @@ class Rows:
     """The texts and labels of some rows, as they were written. A missing label is ""."""
 
     table: Table
-    label_column: str
+    columns: Columns
     numbers: list[int]
     texts: tuple[list[str], ...]
     labels: list[str]
+
+    @property
+    def label_column(self) -> str:
+        return "" if self.columns.label is None else self.table.columns[self.columns.label]
 
     def label_values(self, names: tuple[str, ...] | None) -> np.ndarray:
         """The class ids or scores of the rows that have a label."""
@@ -45,11 +49,17 @@ class Rows:
         )
 
     def require_texts(self) -> None:
-        self._refuse(self.blank(), "no text")
+        for index, texts in zip(self.columns.texts, self.texts, strict=True):
+            column = quoted([self.table.columns[index]])
+            self._refuse([not text.strip() for text in texts], f"no text in column {column}")
 
-    def blank(self) -> list[bool]:
-        """For each row, whether it has no text at all."""
-        return [not any(map(str.strip, texts)) for texts in zip(*self.texts, strict=True)]
+    def refuse_a_total(self) -> None:
+        """A spreadsheet's last row of sums would pass for one more score."""
+        if self.texts[0][-1].strip(" :").casefold() in ("total", "grand total", "sum", "average", "mean"):
+            raise UserError(
+                f"{self.table.at(self.numbers[-1])} looks like a row of totals. "
+                "Remove it, or move it up if it is an example."
+            )
 
     @contextmanager
     def naming_the_row(self) -> Iterator[None]:
@@ -83,8 +93,8 @@ def read_rows(table: Table, columns: Columns) -> Rows:
 
 def pick(table: Table, columns: Columns, source: Iterable[Row]) -> Rows:
     """The texts and labels of `source`, which are rows of `table`."""
-    label_column = "" if columns.label is None else table.columns[columns.label]
-    rows = Rows(table, label_column, [], tuple([] for _ in columns.texts), [])
+    rows = Rows(table, columns, [], tuple([] for _ in columns.texts), [])
+    label_column = rows.label_column
     outputs = list(zip(rows.texts, columns.texts, strict=True))
     # On the Hub, the class id -1 marks a row whose label is withheld.
     withheld = ("-1", "-1.0") if label_column in table.class_names else ()

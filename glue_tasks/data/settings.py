@@ -1,11 +1,14 @@
 """The flags that say which data to read, and how. Standard library only, so that --help is quick."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from glue_tasks.data.tasks import TASKS
 from glue_tasks.errors import UserError
+
+Rules = Mapping[str, tuple[Callable[[Any], bool], str]]
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,7 @@ class DataSettings(FileSettings):
             for other in others:
                 if self._given(flag) and self._given(other):
                     raise UserError(f"--{other} cannot be used with --{flag}. Remove one of them.")
-        for flag, (allowed, rule) in _RANGES.items():
-            if self._given(flag) and not allowed(getattr(self, flag)):
-                raise UserError(f"--{flag} {getattr(self, flag)}: it must be {rule}.")
+        check_rules(self, _RULES)
         for flag in _FILES:
             require_file(flag, getattr(self, flag))
         if self.data_dir is not None and not Path(self.data_dir).expanduser().is_dir():
@@ -106,6 +107,15 @@ class DataSettings(FileSettings):
             )
 
 
+def check_rules(settings: object, rules: Rules) -> None:
+    """Raise UserError for the first flag that is set and breaks its rule."""
+    for flag, (allowed, rule) in rules.items():
+        value = getattr(settings, flag)
+        if value is not None and not allowed(value):
+            shown = " ".join(value) if isinstance(value, tuple) else value
+            raise UserError(f"--{flag} {shown}: it must be {rule}.")
+
+
 def require_file(flag: str, path: str | None) -> None:
     """Raise UserError if `--flag` was given and names no file."""
     if path is not None and not Path(path).expanduser().is_file():
@@ -131,7 +141,7 @@ _EXCLUDES = {
     "do_regression": ("do_classification",),
     "train_on_all": ("validation_fraction", "train_fraction", "max_train_samples", "max_eval_samples"),
 }
-_RANGES = {
+_RULES: Rules = {
     "validation_fraction": (lambda value: 0 < value < 1, "above 0 and below 1"),
     "train_fraction": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
     "max_train_samples": (lambda value: value >= 2, "at least 2"),

@@ -52,7 +52,7 @@ def quoted(values: Iterable[str], limit: int = 12) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def not_utf8(place: str) -> UserError:
+def _not_utf8(place: str) -> UserError:
     return UserError(f'{place} is not UTF-8 text. Save the file as UTF-8 (in Excel: "CSV UTF-8").')
 
 
@@ -61,10 +61,13 @@ def open_text(path: Path) -> Iterator[TextIO]:
     """Open a UTF-8 file with its line ends untouched. Other encodings are refused, not guessed."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
+            if "\0" in file.read(2):  # UTF-16 without a byte-order mark is valid UTF-8
+                raise _not_utf8(path.name)
+            file.seek(0)
             yield file
     except UnicodeDecodeError:
         with path.open(encoding="utf-8", errors="replace") as file:
             number = next(number for number, line in enumerate(file, 1) if "\ufffd" in line)
-        raise not_utf8(f"{path.name}, line {number}") from None
+        raise _not_utf8(f"{path.name}, line {number}") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
