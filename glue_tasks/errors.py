@@ -1,5 +1,9 @@
-"""The error that commands print as a message, with no traceback."""
+"""What commands print as a message, with no traceback."""
 
 
 class UserError(ValueError):
     """Bad input. The message names the value, the rule and the way out."""
+
+
+class Stopped(KeyboardInterrupt):
+    """The user interrupted, and the work was kept. The message says how to carry on."""

@@ -30,7 +30,9 @@ def derivative_variance(n: int, v: float) -> float:
     return 2.0 ** (n + 1) * abs(v) * (1 - math.log(2))
 
 
-def brownian_relu(x: Tensor, alpha: float = 0.01, n: int = 10, v: float = 1.0, training: bool = True) -> Tensor:
+def brownian_relu(
+    x: Tensor, alpha: float = 0.01, n: int = 10, v: float = 1.0, training: bool = True
+) -> Tensor:
     """ReLU plus `alpha` times Brownian motion, for a floating-point tensor of any shape.
 
     `n` and `v` set the backward noise alone. With `training=False` or `alpha=0` this is plain ReLU, and
@@ -115,7 +117,9 @@ class _Brownian(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, kept: Tensor | None, alpha: Tensor, spread: float) -> Tensor:
         if not x.is_floating_point():
-            raise TypeError(f"A Brownian ReLU needs a floating-point tensor, not {x.dtype}; call .float() on it.")
+            raise TypeError(
+                f"A Brownian ReLU needs a floating-point tensor, not {x.dtype}; call .float() on it."
+            )
         keys = noise.draw_keys(2, x.device)
         ctx.save_for_backward(x if kept is None else None, keys, alpha)
         ctx.spread = spread
@@ -135,7 +139,11 @@ class _Brownian(torch.autograd.Function):
 
 def _is_eager(x: Tensor) -> bool:
     """False when a compiler, a tensor subclass or a second derivative needs to see the formula itself."""
-    return not torch.compiler.is_compiling() and type(x) in (Tensor, nn.Parameter) and not torch.is_grad_enabled()
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) in (Tensor, nn.Parameter)
+        and not torch.is_grad_enabled()
+    )
 
 
 def _suits_kernel(x: Tensor) -> bool:

@@ -129,8 +129,12 @@ def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         point, packed = arguments
-        terms = [builder.fptrunc(builder.extract_value(packed, k), point.type) for k in range(len(coefficients))]
-        return functools.reduce(lambda total, term: builder.fadd(builder.fmul(total, point), term), terms[::-1])
+        terms = [
+            builder.fptrunc(builder.extract_value(packed, k), point.type) for k in range(len(coefficients))
+        ]
+        return functools.reduce(
+            lambda total, term: builder.fadd(builder.fmul(total, point), term), terms[::-1]
+        )
 
     return float32(float32, coefficients), emit
 

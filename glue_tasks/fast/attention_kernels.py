@@ -31,7 +31,9 @@ def plan(starts: Array, heads: int, first_only: bool, threads: int) -> Plan:
     query_starts = np.arange(len(starts)) if first_only else starts
     lengths = np.diff(starts)
     sizes = lengths * (-(-np.diff(query_starts) // PADDING) * PADDING)
-    return Plan(starts, query_starts, np.concatenate(([0], sizes.cumsum())), heads, int(lengths.max()), threads)
+    return Plan(
+        starts, query_starts, np.concatenate(([0], sizes.cumsum())), heads, int(lengths.max()), threads
+    )
 
 
 @helper
@@ -135,7 +137,9 @@ def attend(qkv: Array, plan: Plan, mask: Mask, out: Array, weights: Array) -> No
 
 
 @helper
-def _backward_part(qkv: Array, plan: Plan, part: int, boost: float, weights: Array, grad: Array, dqkv: Array) -> None:
+def _backward_part(
+    qkv: Array, plan: Plan, part: int, boost: float, weights: Array, grad: Array, dqkv: Array
+) -> None:
     width = grad.shape[1]
     size = width // plan.heads
     scale, one = float32(1 / math.sqrt(size)), float32(1)

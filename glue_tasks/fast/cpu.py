@@ -53,7 +53,9 @@ class _Gelu(torch.autograd.Function):
 
 class _AddAndNormalise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, update: Tensor, residual: Tensor, norm: nn.LayerNorm, mask: token_kernels.Mask) -> Tensor:
+    def forward(
+        ctx: Any, update: Tensor, residual: Tensor, norm: nn.LayerNorm, mask: token_kernels.Mask
+    ) -> Tensor:
         out = torch.empty_like(update)
         scales = torch.empty(len(update), dtype=torch.float32)
         token_kernels.normalise(update, residual, norm.weight, norm.bias, norm.eps, mask, out, scales)
@@ -65,7 +67,9 @@ class _AddAndNormalise(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         normalised, scales, gain = ctx.saved_tensors
         dupdate, dresidual = torch.empty_like(normalised), torch.empty_like(normalised)
-        token_kernels.normalise_backward(grad.contiguous(), normalised, scales, gain, ctx.mask, dupdate, dresidual)
+        token_kernels.normalise_backward(
+            grad.contiguous(), normalised, scales, gain, ctx.mask, dupdate, dresidual
+        )
         return dupdate, dresidual, None, None
 
 

@@ -23,7 +23,12 @@ class FastClassifier(nn.Module):
     """
 
     def __init__(
-        self, model: Any, dtype: torch.dtype, *, checkpointing: bool = False, operations: ModuleType | None = None
+        self,
+        model: Any,
+        dtype: torch.dtype,
+        *,
+        checkpointing: bool = False,
+        operations: ModuleType | None = None,
     ) -> None:
         super().__init__()
         if operations is None and model.device.type == "cpu":
@@ -35,11 +40,15 @@ class FastClassifier(nn.Module):
         self.layout = LAYOUTS[type(model).__name__]
         packed = self.operations is not portable and PackedProjection.is_available(dtype)
         self.layers = [
-            _Layer(layer, self.layout, model, self.operations, PackedProjection if packed else Projection, dtype)
+            _Layer(
+                layer, self.layout, model, self.operations, PackedProjection if packed else Projection, dtype
+            )
             for layer in model.base_model.get_submodule(self.layout.layers)
         ]
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
+    ) -> Tensor:
         packing = self.operations.pack(attention_mask)
         x = self._embed(input_ids, token_type_ids, packing).to(self.dtype)
         for layer in self.layers:
@@ -92,9 +101,13 @@ class _Layer:
         if first_only:
             x = x.index_select(0, packing.starts[:-1])
         rate = self._rate(layout.attention_out_dropout)
-        x = operations.add_and_normalise(self.attention_out(mixed), x, self._part(layout.attention_norm), rate)
+        x = operations.add_and_normalise(
+            self.attention_out(mixed), x, self._part(layout.attention_norm), rate
+        )
         update = self.down(self._activate(self.up(x)))
-        return operations.add_and_normalise(update, x, self._part(layout.norm), self._rate(layout.down_dropout))
+        return operations.add_and_normalise(
+            update, x, self._part(layout.norm), self._rate(layout.down_dropout)
+        )
 
     def _activate(self, x: Tensor) -> Tensor:
         # Looked up at each call, so that patching or unpatching the model later takes effect.

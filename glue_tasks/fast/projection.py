@@ -72,7 +72,9 @@ class PackedProjection(Projection):
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, frozen: PackedProjection, down: Tensor | None, up: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, frozen: PackedProjection, down: Tensor | None, up: Tensor | None
+    ) -> Tensor:
         ctx.frozen = frozen
         out = _product(x, frozen.weight, frozen.bias)
         if down is not None and up is not None:

@@ -52,13 +52,17 @@ def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any, depth:
         rows = [builder.add(row, row.type(offset)) for offset in range(_ROWS)]
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
-            lanes = builder.load(builder.bitcast(address(2, loop.index, column), vector.as_pointer()), align=4)
+            lanes = builder.load(
+                builder.bitcast(address(2, loop.index, column), vector.as_pointer()), align=4
+            )
             for i, total in zip(rows, sums, strict=True):
                 factor = builder.load(address(1, i, loop.index))
                 spread = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
                 term = builder.fmul(builder.shuffle_vector(spread, spread, first_lane), lanes)
                 builder.store(builder.fadd(builder.load(total), term), total)
         for i, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), builder.bitcast(address(0, i, column), vector.as_pointer()), align=4)
+            builder.store(
+                builder.load(total), builder.bitcast(address(0, i, column), vector.as_pointer()), align=4
+            )
 
     return numba.void(out, left, right, numba.int64, numba.int64, numba.int64), emit

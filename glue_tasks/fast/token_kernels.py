@@ -67,7 +67,14 @@ def _normalise_row(
 
 @kernel
 def normalise(
-    update: Array, residual: Array, gain: Array, bias: Array, eps: float, mask: Mask, out: Array, scales: Array
+    update: Array,
+    residual: Array,
+    gain: Array,
+    bias: Array,
+    eps: float,
+    mask: Mask,
+    out: Array,
+    scales: Array,
 ) -> None:
     """Writes `LayerNorm(residual + dropout(update))` to `out`, and that before its gain over `update`."""
     for token in prange(len(update)):
@@ -77,7 +84,14 @@ def normalise(
 
 @helper
 def _normalise_backward_row(
-    grad: Array, normalised: Array, scale: float, gain: Array, mask: Mask, at: int, dupdate: Array, dsum: Array
+    grad: Array,
+    normalised: Array,
+    scale: float,
+    gain: Array,
+    mask: Mask,
+    at: int,
+    dupdate: Array,
+    dsum: Array,
 ) -> None:
     width = grad.size
     total = along = float32(0)

@@ -1,0 +1,44 @@
+"""A finished run's model, loaded to score new rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from transformers import AutoTokenizer
+
+import brownne_hf
+from glue_tasks.classifier import Classifier, prepare_classifier
+from glue_tasks.data.examples import Examples
+from glue_tasks.encoding import encode
+from glue_tasks.errors import UserError
+from glue_tasks.hardware import start_hardware
+from glue_tasks.run_folder import Run
+from glue_tasks.settings import HardwareSettings
+
+
+def load_model(run: Run) -> tuple[Any, Any]:
+    """The patched PEFT model in fp32, and its tokenizer, which knows the run's maximum length."""
+    try:
+        return brownne_hf.from_pretrained(run.folder, dtype=torch.float32), AutoTokenizer.from_pretrained(
+            run.folder
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(f"The model in {run.folder} did not load: {str(error).splitlines()[0]}") from error
+
+
+@dataclass(frozen=True)
+class Predictor:
+    classifier: Classifier
+    tokenizer: Any
+
+    @classmethod
+    def load(cls, run: Run, settings: HardwareSettings) -> "Predictor":
+        hardware = start_hardware(settings)
+        model, tokenizer = load_model(run)
+        return cls(prepare_classifier(model, hardware, settings), tokenizer)
+
+    def logits(self, examples: Examples) -> np.ndarray:
+        """Shaped (rows, outputs), in the rows' order. Inside `brownne_hf.sampling` they are noisy."""
+        return self.classifier.logits(encode(examples, self.tokenizer))
