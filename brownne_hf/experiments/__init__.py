@@ -1,0 +1,1 @@
+"""The papers' experiments, and the `brownne-lab` command that runs them."""
