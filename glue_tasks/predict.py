@@ -1,0 +1,185 @@
+"""`brownne predict`: a run and a table of rows give a file of predictions, a chunk at a time."""
+
+import logging
+from array import array
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from glue_tasks.data.builtin import open_for_task, task_tables
+from glue_tasks.data.columns import Columns, match_columns
+from glue_tasks.data.examples import Examples, Schema
+from glue_tasks.data.labels import BadLabelError, label_reader
+from glue_tasks.data.rows import Rows, pick
+from glue_tasks.data.table import Row, Table, quoted
+from glue_tasks.data.tasks import TASKS, Task
+from glue_tasks.encoding import count_cut_short, encode
+from glue_tasks.errors import UserError
+from glue_tasks.inference import Predictor
+from glue_tasks.metrics import describe, metric_names, predictions_of, score
+from glue_tasks.prediction_files import Chunk, submission_name, write_submission, write_table
+from glue_tasks.predictions import prediction_columns
+from glue_tasks.run_folder import Run, open_run
+from glue_tasks.settings_shipping import PredictSettings
+from glue_tasks.spread import spread_columns
+
+logger = logging.getLogger(__name__)
+
+_CHUNK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Predicted:
+    path: Path
+    rows: int
+    metrics: dict[str, float]
+    """Over the rows that have a label which the run knows; empty if there are none."""
+
+
+@dataclass
+class _Tally:
+    """All that outlives a chunk. Rank correlation needs every prediction, so each keeps four bytes."""
+
+    predictions: "array[float]" = field(default_factory=lambda: array("f"))
+    cut_short: int = 0
+
+
+def predict(settings: PredictSettings) -> Predicted:
+    """Write one row of predictions for each input row, in the input's order."""
+    settings.check()
+    run = open_run(settings.run_dir)
+    task = _glue_task(run, settings)
+    table, split = _open_input(run, task, settings)
+    submission = task if settings.glue_submission else None
+    name = settings.output_file or (submission_name(submission, split) if submission else "predictions.csv")
+    path = Path(name).expanduser()
+    settings.check_output(path)
+    if settings.samples and not any(activation["alpha"] for activation in run.results["patch"]):
+        raise UserError(
+            f"--samples draws Brownian noise, and the run in {run.folder} has none. Leave it out."
+        )
+
+    columns = match_columns(table, run.schema, settings)
+    labels = _survey(table, columns, run.schema)
+    predictor = Predictor.load(run, settings)
+    hardware = predictor.classifier.hardware
+    logger.info("Predicting %s rows on the %s; %s.", f"{len(labels):,}", predictor.classifier.path, hardware)
+
+    torch.manual_seed(settings.seed + hardware.rank)
+    tally = _Tally()
+    with tqdm(total=len(labels), unit="row", leave=False, disable=hardware.rank > 0 or None) as bar:
+        chunks = _predict(table, columns, run.schema, predictor, settings.samples, tally, bar)
+        if hardware.rank > 0:
+            deque(chunks, maxlen=0)  # The other processes only do their share of each chunk.
+        elif submission:
+            write_submission(path, submission, chunks)
+        else:
+            write_table(path, table.columns, chunks)
+
+    if tally.cut_short:
+        logger.info(
+            "Cut short at %d tokens: %s.", predictor.tokenizer.model_max_length, f"{tally.cut_short:,}"
+        )
+    metrics = _score(run, np.asarray(tally.predictions), labels)
+    logger.info("Saved in %s", path)
+    return Predicted(path, len(labels), metrics)
+
+
+def _glue_task(run: Run, settings: PredictSettings) -> Task | None:
+    if run.task_name is not None and TASKS[run.task_name].is_glue:
+        return TASKS[run.task_name]
+    if settings.glue_submission:
+        raise UserError(f"--glue_submission needs a run on a GLUE task, and {run.folder} is not one.")
+    return None
+
+
+def _open_input(run: Run, task: Task | None, settings: PredictSettings) -> tuple[Table, str | None]:
+    """The table to predict, and the name of its GLUE split if it is one."""
+    if settings.test_file is not None:
+        return open_for_task(task, settings.test_file, settings), None
+    if task is None:
+        raise UserError("Name the rows to label with --test_file.")
+    splits = (*task.splits("test"), *task.splits("validation"), "train")
+    split = settings.test_split_name or splits[0]
+    if split not in splits:
+        raise UserError(f"--test_split_name {split}: the splits of {task.name} are {quoted(splits)}.")
+    return task_tables(task, [split], settings.data_dir or run.results["settings"]["data_dir"])[split], split
+
+
+def _chunks(table: Table, columns: Columns) -> Iterator[tuple[list[Row], Rows]]:
+    source = table.rows()
+    while chunk := list(islice(source, _CHUNK_ROWS)):
+        yield chunk, pick(table, columns, chunk)
+
+
+def _survey(table: Table, columns: Columns, schema: Schema) -> np.ndarray:
+    """Each row's label, or NaN. This pass meets every bad row before the model has spent any time."""
+    label_column = "" if columns.label is None else table.columns[columns.label]
+    read = label_reader(table, label_column, schema.label_names)
+    labels = array("f")
+    odd: dict[str, tuple[int, str]] = {}
+
+    def note(kind: str, number: int, detail: str) -> None:
+        count, first = odd.get(kind) or (0, f"{table.at(number)}{detail}")
+        odd[kind] = count + 1, first
+
+    for _, rows in _chunks(table, columns):
+        for number, label, *texts in zip(rows.numbers, rows.labels, *rows.texts, strict=True):
+            if not all(map(str.strip, texts)):
+                note("Rows with an empty text, predicted all the same", number, ".")
+            try:
+                labels.append(read(label) if label else np.nan)
+            except BadLabelError as error:
+                labels.append(np.nan)
+                note("Rows that are predicted but left out of the scores", number, f": {error}")
+    if not labels:
+        raise UserError(f"{table.name} has no rows, only the header {quoted(table.columns)}.")
+    for line in table.notes:
+        logger.info("%s", line)
+    for kind, (count, first) in odd.items():
+        logger.warning("%s: %s. The first is %s", kind, f"{count:,}", first)
+    return np.asarray(labels)
+
+
+def _predict(
+    table: Table,
+    columns: Columns,
+    schema: Schema,
+    predictor: Predictor,
+    samples: int | None,
+    tally: _Tally,
+    bar: Any,
+) -> Iterator[Chunk]:
+    for chunk, rows in _chunks(table, columns):
+        examples = Examples(rows.texts, None)
+        encoded = encode(examples, predictor.tokenizer)
+        logits = predictor.classifier.logits(encoded)
+        if len(broken := np.flatnonzero(~np.isfinite(logits).all(1))):
+            raise UserError(
+                f"{table.at(rows.numbers[broken[0]])}: the model's output is not finite. "
+                "Try --mixed_precision no; if it stays so, the run's weights are damaged."
+            )
+        added = prediction_columns(logits, schema)
+        if samples:
+            added |= spread_columns(predictor.classifier, encoded, logits, schema, samples)
+        tally.predictions.extend(predictions_of(logits).tolist())
+        tally.cut_short += count_cut_short(examples, encoded, predictor.tokenizer)
+        yield Chunk([cells for _, cells in chunk], added)
+        bar.update(len(chunk))
+
+
+def _score(run: Run, predictions: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    known = ~np.isnan(labels)
+    if not known.any():
+        return {}
+    names = metric_names(run.schema, run.task_name, run.results["metric_name"])
+    metrics = score(predictions[known], labels[known], names)
+    logger.info("On the %s rows with a label: %s", f"{known.sum():,}", describe(metrics))
+    return metrics
