@@ -27,6 +27,8 @@ class Backbone:
     """The head and whatever else the checkpoint lacked: trained in full, and saved with the adapter."""
     kept_output: bool
     """Whether the checkpoint had been trained on the same labels."""
+    new_weights: frozenset[str]
+    """The names of the weights that the checkpoint lacked."""
 
 
 def output_names(schema: Schema) -> tuple[str, ...]:
@@ -66,7 +68,7 @@ def load_backbone(name: str, settings: TrainSettings, schema: Schema) -> Backbon
     keys = fresh & dict(model.named_parameters()).keys() | {f"{output}.weight"}
     backbone = f"{model.base_model_prefix}."
     modules = {key.rpartition(".")[0] if key.startswith(backbone) else key.partition(".")[0] for key in keys}
-    return Backbone(model, tokenizer, tuple(sorted(modules)), kept)
+    return Backbone(model, tokenizer, tuple(sorted(modules)), kept, frozenset(fresh))
 
 
 def _configure(config: Any, settings: TrainSettings, labels: Sequence[str], *, regression: bool) -> None:
@@ -77,9 +79,14 @@ def _configure(config: Any, settings: TrainSettings, labels: Sequence[str], *, r
     if hasattr(text, "use_cache"):
         text.use_cache = False
     if settings.dropout is not None:
-        for field, value in text.to_dict().items():
-            if _DROPOUT_FIELD.search(field) and type(value) in (int, float):
-                setattr(text, field, settings.dropout)
+        for field in dropout_fields(text):
+            setattr(text, field, settings.dropout)
+
+
+def dropout_fields(text_config: Any) -> list[str]:
+    """What --dropout sets."""
+    fields = text_config.to_dict().items()
+    return [field for field, value in fields if _DROPOUT_FIELD.search(field) and type(value) in (int, float)]
 
 
 def _agree_on_padding(config: Any, tokenizer: Any) -> None:

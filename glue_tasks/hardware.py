@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import psutil
@@ -67,6 +67,17 @@ def start_hardware(settings: HardwareSettings) -> Hardware:
     state = PartialState(cpu=settings.use_cpu or not torch.accelerator.is_available() or _told_to_use_cpu())
     torch.set_num_threads(threads)
     return Hardware(state, _dtype(settings.mixed_precision, state.device), threads)
+
+
+def start_alone(settings: HardwareSettings) -> Hardware:
+    """Take this process's share of the machine, but join no others: each does whole runs by itself."""
+    settings = replace(settings, threads=settings.threads or _default_threads())
+    place = int(os.environ.pop("LOCAL_RANK", "0"))
+    os.environ.pop("WORLD_SIZE", None)  # Accelerate joins the others if it sees either of these.
+    hardware = start_hardware(settings)
+    if hardware.device.type != "cpu" and place:
+        torch.accelerator.set_device_index(place % torch.accelerator.device_count())
+    return hardware
 
 
 def _told_to_use_cpu() -> bool:

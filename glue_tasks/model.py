@@ -1,16 +1,19 @@
 """Builds the model to train: backbone, LoRA adapter and Brownian patch."""
 
 import logging
+import math
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 import brownne_hf
 from brownne_hf.plugin import count_layers, record_on_save
-from glue_tasks.adapter import add_adapter, read_start
-from glue_tasks.backbone import load_backbone
+from glue_tasks.adapter import Start, add_adapter, read_start
+from glue_tasks.backbone import Backbone, load_backbone
 from glue_tasks.data.examples import Schema
 from glue_tasks.errors import UserError
 from glue_tasks.head import TargetScale, output_layer
@@ -30,6 +33,20 @@ class Built:
     """From the model's outputs to the user's scores; it changes nothing for classes."""
     settings: TrainSettings
     """With the defaults that depend on the model filled in."""
+    new_matrices: dict[str, Tensor]
+    """The trainable matrices that start at random."""
+
+    def draw_weights(self, seed: int) -> None:
+        """Start the new matrices afresh. One loaded model can so stand in for a run under any seed."""
+        deviation = getattr(self.model.config, "initializer_range", 0.02)
+        for name, matrix in self.new_matrices.items():
+            generator = torch.Generator().manual_seed(zlib.crc32(name.encode(), seed))
+            drawn = torch.empty(matrix.shape)
+            if "lora_A" in name:  # As PEFT draws it.
+                nn.init.kaiming_uniform_(drawn, a=math.sqrt(5), generator=generator)
+            else:
+                drawn.normal_(std=deviation, generator=generator)
+            matrix.data.copy_(drawn)
 
 
 def build_model(settings: TrainSettings, schema: Schema, labels: np.ndarray) -> Built:
@@ -39,9 +56,10 @@ def build_model(settings: TrainSettings, schema: Schema, labels: np.ndarray) -> 
         name = start and start.config.base_model_name_or_path
         revision = settings.model_revision or (start and start.record and start.record.base_revision)
         settings = replace(settings, model_name_or_path=name or DEFAULT_MODEL, model_revision=revision)
-    torch.manual_seed(settings.seed)
+    torch.manual_seed(0)  # Only `draw_weights` depends on the seed.
     backbone = load_backbone(str(settings.model_name_or_path), settings, schema)
-    settings = _patch(backbone.model, replace(settings, max_length=backbone.tokenizer.model_max_length))
+    settings = patch_model(backbone.model, replace(settings, max_length=backbone.tokenizer.model_max_length))
+    _describe_patch(settings)
     model, kept_output = add_adapter(backbone, settings, start)
     record_on_save(model)
 
@@ -51,19 +69,42 @@ def build_model(settings: TrainSettings, schema: Schema, labels: np.ndarray) -> 
         if kept_output:
             scale.inverse().fold_into(output_layer(model))
     lora = model.active_peft_config
-    return Built(
-        model, backbone.tokenizer, scale, replace(settings, lora_r=lora.r, lora_alpha=lora.lora_alpha)
-    )
+    settings = replace(settings, lora_r=lora.r, lora_alpha=lora.lora_alpha)
+    new = _new_matrices(model, backbone, start, kept_output)
+    built = Built(model, backbone.tokenizer, scale, settings, new)
+    built.draw_weights(settings.seed)
+    return built
 
 
-def _patch(model: Any, settings: TrainSettings) -> TrainSettings:
+def _new_matrices(
+    model: Any, backbone: Backbone, start: Start | None, kept_output: bool
+) -> dict[str, Tensor]:
+    output = output_layer(model).weight
+
+    def is_new(name: str, weight: Tensor) -> bool:
+        if weight is output:
+            return not kept_output
+        if "lora_" in name:
+            return start is None and "lora_A" in name
+        stored = name.replace(".modules_to_save.default", "")
+        lacking = stored.removeprefix("base_model.model.") in backbone.new_weights
+        return lacking and (start is None or stored not in start.weights)
+
+    weights = model.named_parameters()
+    return {name: w for name, w in weights if w.requires_grad and w.ndim > 1 and is_new(name, w)}
+
+
+def patch_model(model: Any, settings: TrainSettings) -> TrainSettings:
+    """Patch as the flags say, and return them with the patch's defaults filled in."""
     if settings.layers == ("none",):
-        logger.info("No patch: this is the baseline.")
         return settings
+    if not settings.layers and hasattr(model.config, "num_hidden_groups"):
+        # ALBERT runs one layer many times, so it is all or none, and a swap everywhere would ruin it.
+        settings = replace(settings, layers=("all",), base=settings.base or "keep")
     base = settings.base or ("relu" if settings.task_name else "keep")
     stack = settings.stack or ("encoder" if model.config.is_encoder_decoder else None)
     try:
-        words = settings.layers or _paper_layers(count_layers(model, stack))
+        words = settings.layers or paper_layers(count_layers(model, stack))
         brownne_hf.patch(
             model,
             "all" if words == ("all",) else [int(word) for word in words],
@@ -78,17 +119,23 @@ def _patch(model: Any, settings: TrainSettings) -> TrainSettings:
         raise UserError(
             f"{error} (The flags are --layers, --stack and --base; `--layers none` skips the patch.)"
         ) from error
-    logger.info(
-        "Patch: %slayers %s, alpha %g, n %d, base %s (%s).",
-        f"{stack} " if stack else "",
-        " ".join(words),
-        settings.alpha,
-        settings.brownian_n,
-        base,
-        "ReLU replaces the activation" if base == "relu" else "noise on the model's own activation",
-    )
     return replace(settings, layers=words, base=base, stack=stack)
 
 
-def _paper_layers(depth: int) -> tuple[str, ...]:
+def _describe_patch(settings: TrainSettings) -> None:
+    if settings.layers == ("none",):
+        logger.info("No patch: this is the baseline.")
+        return
+    logger.info(
+        "Patch: %slayers %s, alpha %g, n %d, base %s (%s).",
+        f"{settings.stack} " if settings.stack else "",
+        " ".join(settings.layers),
+        settings.alpha,
+        settings.brownian_n,
+        settings.base,
+        "ReLU replaces the activation" if settings.base == "relu" else "noise on the model's own activation",
+    )
+
+
+def paper_layers(depth: int) -> tuple[str, ...]:
     return tuple(str(layer) for layer in sorted({paper * depth // _PAPER_DEPTH for paper in _PAPER_LAYERS}))

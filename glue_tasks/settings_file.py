@@ -26,11 +26,11 @@ def stored_flags(settings: Any) -> list[str]:
             remedy = f'Did you mean "{close[0]}"?' if close else "The names are those of the flags in --help."
             raise UserError(f'{path} sets "{name}", which is no setting. {remedy}')
         if value not in (None, [], defaults[name]):
-            flags += _as_flag(name, value)
+            flags += as_flag(name, value)
     return flags
 
 
-def _as_flag(name: str, value: Any) -> list[str]:
+def as_flag(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [f"--{name}" if value else f"--no_{name}"]
-    return [f"--{name}", *map(str, value)] if isinstance(value, list) else [f"--{name}={value}"]
+    return [f"--{name}", *map(str, value)] if isinstance(value, list | tuple) else [f"--{name}={value}"]
