@@ -40,6 +40,13 @@ class Examples:
         texts = tuple([column[row] for row in rows.tolist()] for column in self.texts)
         return Examples(texts, None if self.labels is None else self.labels[rows])
 
+    @staticmethod
+    def joined(parts: Sequence["Examples"]) -> "Examples":
+        """The rows of labelled `parts`, end to end."""
+        columns = zip(*(part.texts for part in parts), strict=True)
+        texts = tuple([text for piece in pieces for text in piece] for pieces in columns)
+        return Examples(texts, np.concatenate([part.labels for part in parts if part.labels is not None]))
+
 
 @dataclass(frozen=True)
 class Data:
@@ -50,3 +57,4 @@ class Data:
     validation: dict[str, Examples]  # the first decides; empty after --train_on_all
     test: dict[str, Examples]  # only what --test_file named
     notes: tuple[str, ...]  # sentences for the user: choices made, and what looks wrong
+    held_out: bool = False  # whether the validation rows were split off the training rows

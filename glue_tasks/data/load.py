@@ -143,10 +143,7 @@ def _distinct(examples: Examples) -> list[float]:
 
 
 def _merge(data: Data) -> Data:
-    parts = [data.train, *data.validation.values()]
-    columns = zip(*(part.texts for part in parts), strict=True)
-    texts = tuple([text for piece in pieces for text in piece] for pieces in columns)
-    train = Examples(texts, np.concatenate([part.labels for part in parts if part.labels is not None]))
+    train = Examples.joined([data.train, *data.validation.values()])
     note = f"Training on all {len(train):,} labelled rows, so there is no validation score."
     return replace(data, train=train, validation={}, notes=(*data.notes, note))
 
@@ -166,7 +163,7 @@ def _split(data: Data, fraction: float | None, seed: int) -> Data:
         unscored = [names[int(label)] for label in sorted({*_distinct(train)} - {*_distinct(validation)})]
         if unscored:
             notes.append(f"Too few different texts to hold any out, so never scored: {quoted(unscored)}.")
-    return replace(data, train=train, validation={"validation": validation}, notes=(*data.notes, *notes))
+    return Data(data.schema, train, {"validation": validation}, {}, (*data.notes, *notes), held_out=True)
 
 
 def _subsample(data: Data, settings: DataSettings, seed: int) -> Data:

@@ -12,12 +12,11 @@ def hold_out(examples: Examples, fraction: float, seed: int) -> tuple[Examples, 
 
     Rows with the same text move together, and every class keeps at least one training row.
     """
-    ids: dict[str, int] = {}
-    groups = np.array([ids.setdefault(key, len(ids)) for key in _keys(examples)])
+    groups = text_groups(examples)
     strata = _strata(examples)
-    order = np.random.default_rng(seed).permutation(len(ids))
     sizes = np.bincount(groups).tolist()
-    stratum_of = np.empty(len(ids), dtype=np.int64)
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    stratum_of = np.empty(len(sizes), dtype=np.int64)
     stratum_of[groups] = strata
 
     # A group may hold several labels, so each class pins the last of its groups in the order.
@@ -26,7 +25,7 @@ def hold_out(examples: Examples, fraction: float, seed: int) -> tuple[Examples, 
     pinned = set(order[last].tolist())
 
     wanted = np.maximum(1, np.bincount(strata) * fraction).tolist()
-    held = np.zeros(len(ids), dtype=bool)
+    held = np.zeros(len(sizes), dtype=bool)
     for group, stratum in zip(order.tolist(), stratum_of[order].tolist(), strict=True):
         if group not in pinned and sizes[group] <= 2 * wanted[stratum]:  # it brings the count closer
             held[group] = True
@@ -54,6 +53,12 @@ def overlap(train: Examples, other: Examples) -> list[int]:
     """The rows of `other` whose text is also in `train`."""
     seen = set(_keys(train))
     return [row for row, key in enumerate(_keys(other)) if key in seen]
+
+
+def text_groups(examples: Examples) -> np.ndarray:
+    """A number for each row, from zero, which rows with the same text share."""
+    ids: dict[str, int] = {}
+    return np.array([ids.setdefault(key, len(ids)) for key in _keys(examples)])
 
 
 def _keys(examples: Examples) -> list[str]:
