@@ -82,12 +82,15 @@ class StockClassifier(nn.Module):
         super().__init__()
         self.model = model
         self.dtype = dtype
+        self.checkpointing = checkpointing
         if checkpointing and not model.supports_gradient_checkpointing:
             raise UserError(
                 f"{type(model).__name__} cannot recompute activations; drop --gradient_checkpointing."
             )
         if checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            # transformers renamed this within the versions that we support.
+            enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
+            enable({"use_reentrant": False})
         if dtype != torch.float32:
             output_layer(model).register_forward_hook(_recompute_in_fp32)
             for module in model.base_model.modules():
@@ -96,10 +99,9 @@ class StockClassifier(nn.Module):
 
     def forward(self, **batch: Tensor) -> Tensor:
         autocast = torch.autocast(self.model.device.type, self.dtype, enabled=self.dtype != torch.float32)
-        with (
-            autocast,
-            disable_input_dtype_casting(self.model, active=not self.model.is_gradient_checkpointing),
-        ):
+        # PEFT would widen LoRA's input to fp32 for autocast to narrow again. A recomputation, which runs
+        # outside this block, must meet the same operations as the first pass.
+        with autocast, disable_input_dtype_casting(self.model, active=not self.checkpointing):
             return self.model(**batch).logits.float()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import tyro
 
 from glue_tasks.errors import Stopped, UserError
+from glue_tasks.run_folder import check_folder
 from glue_tasks.settings import TrainSettings
 from glue_tasks.settings_file import stored_flags
 from glue_tasks.settings_shipping import ExportSettings, PredictSettings
@@ -43,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         settings = parse(name, flags)
         settings.check()
+        if name == "train":
+            check_folder(settings)
         _show_messages()
         getattr(importlib.import_module(_COMMANDS[name].module), name)(settings)
     except (UserError, OSError) as error:

@@ -1,6 +1,7 @@
 """One optimisation step, on any number of processes, and the state that it carries to the next."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,10 +61,10 @@ class Learner:
         self.optimizer = accelerator.prepare(optimizer)
         classifier.model.train()
 
-    def step(self, index: int, *, stop: bool = False) -> Step:
+    def step(self, index: int, stop_requested: Callable[[], bool] = lambda: False) -> Step:
         accelerator = self.accelerator
         rows = self.recipe.rows_of(index)
-        loss, stop = self._add_up(self._accumulate(rows, index), stop)
+        loss, stop = self._add_up(self._accumulate(rows, index), stop_requested())
         limit = self.settings.max_grad_norm or math.inf
         norm = float(accelerator.clip_grad_norm_(list(self.weights.values()), limit))
         # In fp16 the loss scaler probes for overflow, and skips those steps itself.

@@ -48,7 +48,7 @@ def run_loop(
         save()
         for index in range(first, recipe.steps):
             began = time.perf_counter()
-            step = learner.step(index, stop=requested.is_set())
+            step = learner.step(index, requested.is_set)
             if step.diverged:
                 raise UserError(
                     f"The loss or its gradient is not finite at step {index + 1}. Lower --learning_rate, "

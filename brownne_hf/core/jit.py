@@ -62,7 +62,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         if threads == 1:
             return compiled(False)(*arrays)
         with _POOL:
-            numba.set_num_threads(min(threads, _pool_size()) if arrays[0].size > _GRAIN else 1)
+            numba.set_num_threads(min(threads if arrays[0].size > _GRAIN else 1, _pool_size()))
             return compiled(True)(*arrays)
 
     return launch

@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from glue_tasks.cli import main, parse
+
+
+def test_help_and_flag_errors_import_nothing_heavy(tmp_path):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "file").touch()
+    program = """
+import contextlib, sys
+from glue_tasks.cli import main
+assert main(["--help"]) == 0
+assert main(["train", "--train_file", "absent.csv"]) == 1
+assert main(["train", "--task_name", "demo", "--output_dir", "taken"]) == 1
+with contextlib.suppress(SystemExit):
+    main(["train", "--help"])
+print(sorted({"torch", "transformers", "datasets"} & sys.modules.keys()))
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert "--brownian_n" in output
+    assert output.splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--alpha", "-1"], "--alpha -1.0: it must be a finite number, zero or more"),
+        (["--alpha", "nan"], "--alpha nan"),
+        (["--layers", "7,10"], "--layers 7,10: it must be whole numbers such as `7 10`"),
+        (["--dropout", "1"], "below 1"),
+        (["--checkpointing_steps", "0"], "a number of steps"),
+        (["--model_name_or_path", "./absent/model"], "neither a folder nor a name"),
+        (["--config", "absent.json"], "absent.json cannot be read"),
+    ],
+)
+def test_a_bad_flag_is_a_message_and_a_failing_status(capsys, flags, message):
+    assert main(["train", "--task_name", "demo", *flags]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_flags_override_a_settings_file(tmp_path):
+    stored = {
+        "task_name": "rte",
+        "layers": [-1, 3],
+        "alpha": 0.5,
+        "seed": 1,
+        "stock_path": True,
+        "dropout": 0,
+    }
+    (tmp_path / "own.json").write_text(json.dumps(stored))
+    settings = parse("train", ["--seed", "42", "--config", str(tmp_path / "own.json"), "--no_stock_path"])
+    assert (settings.task_name, settings.layers, settings.alpha, settings.dropout) == (
+        "rte",
+        ("-1", "3"),
+        0.5,
+        0,
+    )
+    assert (settings.seed, settings.stock_path) == (42, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"learning_rat": 1}', 'Did you mean "learning_rate"?'),
+        ('{"seed": 1,}', "not valid JSON"),
+        ("[]", "one JSON object"),
+        ('{"format_version": 99}', "Upgrade brownne-hf"),
+    ],
+)
+def test_a_bad_settings_file_is_named(tmp_path, capsys, text, message):
+    (tmp_path / "own.json").write_text(text)
+    assert main(["train", "--config", str(tmp_path / "own.json")]) == 1
+    assert message in capsys.readouterr().err
