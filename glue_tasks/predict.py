@@ -5,6 +5,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from glue_tasks.data.tasks import TASKS, Task
 from glue_tasks.encoding import count_cut_short, encode
 from glue_tasks.errors import UserError
 from glue_tasks.inference import Predictor
-from glue_tasks.metrics import describe, metric_names, predictions_of, score
+from glue_tasks.metrics import FORMULAS, describe, metric_names, predictions_of
 from glue_tasks.prediction_files import Chunk, submission_name, write_submission, write_table
 from glue_tasks.predictions import prediction_columns
 from glue_tasks.run_folder import Run, open_run
@@ -44,11 +45,36 @@ class Predicted:
 
 
 @dataclass
-class _Tally:
-    """All that outlives a chunk. Rank correlation needs every prediction, so each keeps four bytes."""
+class _Stream:
+    """Predicts as it is iterated. Only the answers outlive a chunk, at four bytes each, to be scored."""
 
-    predictions: "array[float]" = field(default_factory=lambda: array("f"))
+    table: Table
+    columns: Columns
+    schema: Schema
+    predictor: Predictor
+    samples: int | None
+    progress: Any
+    answers: "array[float]" = field(default_factory=lambda: array("f"))
     cut_short: int = 0
+
+    def __iter__(self) -> Iterator[Chunk]:
+        classifier, tokenizer = self.predictor.classifier, self.predictor.tokenizer
+        for chunk, rows in _chunks(self.table, self.columns):
+            examples = Examples(rows.texts, None)
+            encoded = encode(examples, tokenizer)
+            logits = classifier.logits(encoded)
+            if len(broken := np.flatnonzero(~np.isfinite(logits).all(1))):
+                raise UserError(
+                    f"{self.table.at(rows.numbers[broken[0]])}: the model's output is not finite. "
+                    "Try --mixed_precision no; if it stays so, the run's weights are damaged."
+                )
+            added = prediction_columns(logits, self.schema)
+            if self.samples:
+                added |= spread_columns(classifier, encoded, logits, self.schema, self.samples)
+            self.answers.extend(predictions_of(logits).tolist())
+            self.cut_short += count_cut_short(examples, encoded, tokenizer)
+            yield Chunk([cells for _, cells in chunk], added)
+            self.progress.update(len(chunk))
 
 
 def predict(settings: PredictSettings) -> Predicted:
@@ -56,38 +82,36 @@ def predict(settings: PredictSettings) -> Predicted:
     settings.check()
     run = open_run(settings.run_dir)
     task = _glue_task(run, settings)
-    table, split = _open_input(run, task, settings)
-    submission = task if settings.glue_submission else None
-    name = settings.output_file or (submission_name(submission, split) if submission else "predictions.csv")
-    path = Path(name).expanduser()
-    settings.check_output(path)
     if settings.samples and not any(activation["alpha"] for activation in run.results["patch"]):
         raise UserError(
             f"--samples draws Brownian noise, and the run in {run.folder} has none. Leave it out."
         )
-
+    table, split = _open_input(run, task, settings)
+    if task and settings.glue_submission:
+        path = Path(settings.output_file or submission_name(task, split)).expanduser()
+        write = partial(write_submission, path, task)
+    else:
+        path = Path(settings.output_file or "predictions.csv").expanduser()
+        write = partial(write_table, path, table.columns)
+    settings.check_output(path)
     columns = match_columns(table, run.schema, settings)
     labels = _survey(table, columns, run.schema)
+
     predictor = Predictor.load(run, settings)
     hardware = predictor.classifier.hardware
     logger.info("Predicting %s rows on the %s; %s.", f"{len(labels):,}", predictor.classifier.path, hardware)
-
     torch.manual_seed(settings.seed + hardware.rank)
-    tally = _Tally()
-    with tqdm(total=len(labels), unit="row", leave=False, disable=hardware.rank > 0 or None) as bar:
-        chunks = _predict(table, columns, run.schema, predictor, settings.samples, tally, bar)
-        if hardware.rank > 0:
-            deque(chunks, maxlen=0)  # The other processes only do their share of each chunk.
-        elif submission:
-            write_submission(path, submission, chunks)
+    with tqdm(total=len(labels), unit="row", leave=False, disable=hardware.rank > 0 or None) as progress:
+        stream = _Stream(table, columns, run.schema, predictor, settings.samples, progress)
+        if hardware.rank == 0:
+            write(stream)
         else:
-            write_table(path, table.columns, chunks)
-
-    if tally.cut_short:
+            deque(stream, maxlen=0)  # The other processes only do their share of each chunk.
+    if stream.cut_short:
         logger.info(
-            "Cut short at %d tokens: %s.", predictor.tokenizer.model_max_length, f"{tally.cut_short:,}"
+            "Cut short at %d tokens: %s.", predictor.tokenizer.model_max_length, f"{stream.cut_short:,}"
         )
-    metrics = _score(run, np.asarray(tally.predictions), labels)
+    metrics = _score(run, np.asarray(stream.answers), labels)
     logger.info("Saved in %s", path)
     return Predicted(path, len(labels), metrics)
 
@@ -148,38 +172,14 @@ def _survey(table: Table, columns: Columns, schema: Schema) -> np.ndarray:
     return np.asarray(labels)
 
 
-def _predict(
-    table: Table,
-    columns: Columns,
-    schema: Schema,
-    predictor: Predictor,
-    samples: int | None,
-    tally: _Tally,
-    bar: Any,
-) -> Iterator[Chunk]:
-    for chunk, rows in _chunks(table, columns):
-        examples = Examples(rows.texts, None)
-        encoded = encode(examples, predictor.tokenizer)
-        logits = predictor.classifier.logits(encoded)
-        if len(broken := np.flatnonzero(~np.isfinite(logits).all(1))):
-            raise UserError(
-                f"{table.at(rows.numbers[broken[0]])}: the model's output is not finite. "
-                "Try --mixed_precision no; if it stays so, the run's weights are damaged."
-            )
-        added = prediction_columns(logits, schema)
-        if samples:
-            added |= spread_columns(predictor.classifier, encoded, logits, schema, samples)
-        tally.predictions.extend(predictions_of(logits).tolist())
-        tally.cut_short += count_cut_short(examples, encoded, predictor.tokenizer)
-        yield Chunk([cells for _, cells in chunk], added)
-        bar.update(len(chunk))
-
-
 def _score(run: Run, predictions: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     known = ~np.isnan(labels)
     if not known.any():
         return {}
     names = metric_names(run.schema, run.task_name, run.results["metric_name"])
-    metrics = score(predictions[known], labels[known], names)
+    # `metrics.score` would copy every row into Python lists and then into Arrow, at over 100 bytes a row.
+    dtype = np.int16 if run.schema.label_names else np.float64
+    true, predicted = labels[known].astype(dtype), predictions[known].astype(dtype)
+    metrics = {name: float(FORMULAS[name](true, predicted)) for name in names}
     logger.info("On the %s rows with a label: %s", f"{known.sum():,}", describe(metrics))
     return metrics
