@@ -1,11 +1,11 @@
 """A run's model card. It is made to be shared, so it names files without their folders."""
 
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from brownne_hf.writing import plain, table
 from glue_tasks import run_folder
 
 _USAGE = """\
@@ -39,11 +39,6 @@ def model_card(results: dict[str, Any]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def plain(text: str) -> str:
-    """Text that Markdown shows as it is, on one line."""
-    return re.sub(r"[\\`*_\[\]<>|&~$#:@]", r"\\\g<0>", " ".join(text.split()))
-
-
 def _public(name: str) -> str:
     return Path(name).name if Path(name).is_absolute() else name
 
@@ -70,18 +65,13 @@ def _scores(results: dict[str, Any]) -> Iterable[str]:
             (name, f"{value:.4f}", f"{scores['baseline'][name]:.4f}")
             for name, value in scores["metrics"].items()
         ]
-        yield _table(("metric", "model", "always the same answer"), rows)
+        yield table(("metric", "model", "always the same answer"), rows)
         if classes := scores["classes"]:
             shares = ("precision", "recall", "f1")
             cells = [
                 (name, *(f"{own[key]:.3f}" for key in shares), str(own["rows"]))
                 for name, own in classes.items()
             ]
-            yield _table(("class", *shares, "rows"), cells)
+            yield table(("class", *shares, "rows"), cells)
     if results["metrics"] and results["schema"]["label_names"]:
         yield f"![Confusion matrix]({run_folder.CONFUSION})"
-
-
-def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = [header, ("---",) * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(plain, line))} |" for line in lines)

@@ -11,8 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from brownne_hf.writing import replacing
 from glue_tasks.errors import UserError
-from glue_tasks.storage import FORMAT_VERSION, check_version, replacing
+from glue_tasks.storage import FORMAT_VERSION, check_version
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The model card of an export."""
 
-from glue_tasks.card import plain
+from brownne_hf.writing import plain
 from glue_tasks.metrics import describe
 from glue_tasks.run_folder import Run
 

@@ -1,9 +1,6 @@
-"""Writing a file so that it is whole or absent, and reading our own JSON files back."""
+"""Writing our own JSON files, and reading them back."""
 
-import contextlib
 import json
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +9,10 @@ from glue_tasks.errors import UserError
 FORMAT_VERSION = 1
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file to write, which takes the place of `path` once it is complete and on disk."""
-    scratch = path.with_name(f".{path.name}.partial")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
 def write_json(path: Path, record: dict[str, Any]) -> None:
-    text = json.dumps(
-        {"format_version": FORMAT_VERSION, **record}, indent=2, ensure_ascii=False, allow_nan=False
-    )
-    with replacing(path) as scratch:
-        scratch.write_text(text + "\n", encoding="utf-8")
+    from brownne_hf.writing import write_record  # It imports torch, which reading the flags must not.
+
+    write_record(path, FORMAT_VERSION, record)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What every experiment takes and gives, and how that is written to a folder."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ..core.checks import check_whole
+from ..writing import write_record
 
 FORMAT_VERSION = 1
 
@@ -57,12 +57,10 @@ def claim_folder(folder: Path, *, overwrite: bool) -> None:
 
 def write_report(folder: Path, experiment: str, settings: CommonSettings, report: Report) -> None:
     record = {
-        "format_version": FORMAT_VERSION,
         "experiment": experiment,
         **report.results,
         "settings": dataclasses.asdict(settings),
         "versions": {name: version(name) for name in ("brownne-hf", "torch")},
     }
-    text = json.dumps(record, indent=2, default=str, allow_nan=False)
-    (folder / "results.json").write_text(text + "\n", encoding="utf-8")
+    write_record(folder / "results.json", FORMAT_VERSION, record)
     report.figure.savefig(folder / "figure.png")
