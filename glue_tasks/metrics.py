@@ -38,6 +38,7 @@ _FOR_SCORES: dict[str, Formula] = {
     "spearmanr": _correlation(stats.spearmanr),
     "rmse": sk.root_mean_squared_error,
 }
+FORMULAS = _FOR_CLASSES | _FOR_SCORES
 LOWER_IS_BETTER = ("rmse",)
 
 
@@ -49,9 +50,8 @@ class _Scores(evaluate.Metric):
         return evaluate.MetricInfo(description="", citation="", features=features, format="numpy")
 
     def _compute(self, predictions: Any, references: Any, names: Sequence[str]) -> dict[str, float]:
-        formulas = _FOR_CLASSES | _FOR_SCORES
         return {
-            name: float(formulas[name](np.asarray(references), np.asarray(predictions))) for name in names
+            name: float(FORMULAS[name](np.asarray(references), np.asarray(predictions))) for name in names
         }
 
 

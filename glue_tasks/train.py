@@ -48,7 +48,7 @@ def train(settings: TrainSettings) -> run_folder.Run:
     names = metric_names(data.schema, settings.task_name, settings.metric_name)
     labels = data.train.labels
     assert labels is not None
-    _describe_data(data, labels)
+    describe_data(data, labels)
 
     built = build_model(settings, data.schema, labels)
     recipe, settings = choose_recipe(built.settings, len(data.train), hardware.world_size)
@@ -129,7 +129,7 @@ def _check_trackers(names: tuple[str, ...]) -> None:
             )
 
 
-def _describe_data(data: Data, labels: np.ndarray) -> None:
+def describe_data(data: Data, labels: np.ndarray) -> None:
     for note in data.notes:
         logger.info("%s", note)
     splits = {"train": data.train, **data.validation, **data.test}

@@ -112,7 +112,7 @@ def check_rules(settings: object, rules: Rules) -> None:
     for flag, (allowed, rule) in rules.items():
         value = getattr(settings, flag)
         if value is not None and not allowed(value):
-            shown = " ".join(value) if isinstance(value, tuple) else value
+            shown = " ".join(map(str, value)) if isinstance(value, tuple) else value
             raise UserError(f"--{flag} {shown}: it must be {rule}.")
 
 
