@@ -10,6 +10,7 @@ from typing import Any
 
 import tyro
 
+from glue_tasks.compare_settings import CompareSettings
 from glue_tasks.errors import Stopped, UserError
 from glue_tasks.run_folder import check_folder
 from glue_tasks.settings import TrainSettings
@@ -29,6 +30,7 @@ _COMMANDS = {
     "train": _Command(TrainSettings, "glue_tasks.train"),
     "predict": _Command(PredictSettings, "glue_tasks.predict"),
     "export": _Command(ExportSettings, "glue_tasks.export"),
+    "compare": _Command(CompareSettings, "glue_tasks.compare"),
 }
 
 
