@@ -24,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             use_underscores=True,
             config=(tyro.conf.FlagCreatePairsOff,),
         )
+        if getattr(settings, "compare", False):
+            mlp.compare(settings)
+            return
         name = next(name for name, module in _EXPERIMENTS.items() if isinstance(settings, module.Settings))
         folder = settings.output_dir or Path("runs", name)
         claim_folder(folder, overwrite=settings.overwrite_output_dir)

@@ -10,12 +10,13 @@ from torch import nn
 from tqdm import tqdm
 
 from .images import EmnistSplit, ImageData, load_digits, load_emnist
-from .report import CommonSettings, Report, panels
-from .trial import Trial, build_mlp, label_ranks, run_trial, top
+from .mlp_study import StudySettings, run_comparison
+from .report import Report, panels
+from .trial import build_mlp, label_ranks, run_trial, top
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Trial, CommonSettings):
+class Settings(StudySettings):
     """Train an MLP on images, with and without a Brownian layer."""
 
     dataset_name: Literal["digits", "emnist"] | None = None
@@ -26,8 +27,7 @@ class Settings(Trial, CommonSettings):
     """By default the first of these that is in the folder."""
 
     def __post_init__(self) -> None:
-        Trial.__post_init__(self)
-        CommonSettings.__post_init__(self)
+        super().__post_init__()
         if self.dataset_name == "digits" and (self.data_dir or self.emnist_split):
             raise ValueError(
                 "--data_dir and --emnist_split are for EMNIST: drop them, or --dataset_name digits."
@@ -38,6 +38,11 @@ def load_data(settings: Settings) -> ImageData:
     if settings.dataset_name == "emnist" or settings.data_dir or settings.emnist_split:
         return load_emnist(settings.data_dir, settings.emnist_split)
     return load_digits()
+
+
+def compare(settings: Settings) -> None:
+    source = {name: getattr(settings, name) for name in ("dataset_name", "data_dir", "emnist_split")}
+    run_comparison(settings, lambda: load_data(settings), source)
 
 
 def run(settings: Settings) -> Report:

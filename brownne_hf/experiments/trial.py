@@ -50,6 +50,10 @@ class Trial:
         check_positive("--learning_rate", self.learning_rate)
 
 
+class Diverged(ValueError):
+    """The training loss is no longer finite."""
+
+
 @dataclass(frozen=True)
 class Scores:
     ranks: Tensor
@@ -134,7 +138,7 @@ def _train_epoch(
         optimizer.step()
         total.add_(loss.detach(), alpha=len(rows))
     if not total.isfinite():
-        raise ValueError(
+        raise Diverged(
             f"The training loss became {total.item()}: lower --learning_rate, --alpha or --brownian_n."
         )
     return total.item()
