@@ -109,7 +109,7 @@ def _draw(disc: Disc, seed: int, diagonal: dict[str, Any], sweep: list[dict[str,
 
 def _draw_manifold(axis: Axes, disc: Disc) -> None:
     theta = torch.linspace(0, 1, 5, dtype=torch.float64)[:, None]
-    axis.imshow(disc.render(theta).amax(0), cmap="gray", extent=(0, 1, 1, 0))
+    axis.imshow(disc.render(theta).amax(0).numpy(), cmap="gray", extent=(0, 1, 1, 0))
     for each in theta[:, 0].tolist():
         centre = disc.radius + each * (1 - 2 * disc.radius)
         axis.text(centre, centre, f"{each:g}", color="C3", ha="center", va="center")
