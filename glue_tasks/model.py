@@ -59,7 +59,6 @@ def build_model(settings: TrainSettings, schema: Schema, labels: np.ndarray) -> 
     torch.manual_seed(0)  # Only `draw_weights` depends on the seed.
     backbone = load_backbone(str(settings.model_name_or_path), settings, schema)
     settings = patch_model(backbone.model, replace(settings, max_length=backbone.tokenizer.model_max_length))
-    _describe_patch(settings)
     model, kept_output = add_adapter(backbone, settings, start)
     record_on_save(model)
 
@@ -122,7 +121,7 @@ def patch_model(model: Any, settings: TrainSettings) -> TrainSettings:
     return replace(settings, layers=words, base=base, stack=stack)
 
 
-def _describe_patch(settings: TrainSettings) -> None:
+def describe_patch(settings: TrainSettings) -> None:
     if settings.layers == ("none",):
         logger.info("No patch: this is the baseline.")
         return

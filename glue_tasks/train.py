@@ -22,7 +22,7 @@ from glue_tasks.head import output_layer
 from glue_tasks.learner import Learner
 from glue_tasks.loop import run_loop
 from glue_tasks.metrics import metric_names, predictions_of, score
-from glue_tasks.model import build_model
+from glue_tasks.model import build_model, describe_patch
 from glue_tasks.recipe import Recipe, choose_recipe
 from glue_tasks.results import Outcome, save_run
 from glue_tasks.settings import ModelSettings, TrainSettings
@@ -51,6 +51,7 @@ def train(settings: TrainSettings) -> run_folder.Run:
     describe_data(data, labels)
 
     built = build_model(settings, data.schema, labels)
+    describe_patch(built.settings)
     recipe, settings = choose_recipe(built.settings, len(data.train), hardware.world_size)
     classifier = prepare_classifier(
         built.model, hardware, settings, gradient_checkpointing=settings.gradient_checkpointing
