@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from brownne_hf.plugin import count_layers
 from brownne_hf.plugin.patched import PatchedActivation
@@ -21,7 +22,7 @@ from glue_tasks.data.load import load_data
 from glue_tasks.data.splitting import text_groups
 from glue_tasks.errors import Stopped, UserError
 from glue_tasks.hardware import start_alone
-from glue_tasks.metrics import FORMULAS, LOWER_IS_BETTER, metric_names
+from glue_tasks.metrics import FORMULAS, LOWER_IS_BETTER, metric_names, predictions_of
 from glue_tasks.model import build_model, paper_layers, patch_model
 from glue_tasks.recipe import choose_recipe
 from glue_tasks.settings import ModelSettings, RecipeSettings, TrainSettings
@@ -32,7 +33,6 @@ logger = logging.getLogger(__name__)
 
 # Two seeds of one classifier disagree on about a tenth of the rows. rmse's is in deviations of the labels.
 _ROW_SPREADS = {"matthews_correlation": 0.8, "macro_f1": 0.45, "pearson": 0.2, "spearmanr": 0.2, "rmse": 0.2}
-_USUAL_ROW_SPREAD = 0.35
 
 
 def compare(settings: CompareSettings) -> dict[str, Any]:
@@ -82,6 +82,7 @@ def prepare_study(settings: CompareSettings) -> tuple[Workload, Plan]:
         trials.seconds,
         functools.partial(_command, asked),
         identity,
+        Metric("log_loss", _log_loss, lower_is_better=True) if data.schema.label_names else None,
     )
     return workload, _fit_to_model(plan, settings, trials)
 
@@ -98,8 +99,17 @@ def _rows(data: Data, settings: TrainSettings) -> tuple[Examples, Rows]:
 
 
 def _metric(name: str, labels: np.ndarray) -> Metric:
-    spread = _ROW_SPREADS.get(name, _USUAL_ROW_SPREAD) * (float(labels.std()) if name == "rmse" else 1)
-    return Metric(name, FORMULAS[name], spread, name in LOWER_IS_BETTER)
+    spread = _ROW_SPREADS.get(name, Metric.row_spread) * (float(labels.std()) if name == "rmse" else 1)
+    return Metric(
+        name,
+        lambda true, logits: FORMULAS[name](true, predictions_of(logits)),
+        spread,
+        name in LOWER_IS_BETTER,
+    )
+
+
+def _log_loss(labels: np.ndarray, logits: np.ndarray) -> float:
+    return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
 
 
 def _plan(settings: CompareSettings) -> Plan:

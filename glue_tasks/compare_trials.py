@@ -16,7 +16,6 @@ from glue_tasks.data.examples import Examples
 from glue_tasks.encoding import Encoded, encode
 from glue_tasks.hardware import Hardware
 from glue_tasks.learner import Learner
-from glue_tasks.metrics import predictions_of
 from glue_tasks.model import Built, patch_model
 from glue_tasks.recipe import Recipe
 from glue_tasks.settings import TrainSettings
@@ -49,12 +48,12 @@ class Trials:
         self.start = [(w, w.detach().clone()) for w in built.model.parameters() if w.requires_grad]
 
     def predict(self, trial: Trial) -> np.ndarray | None:
+        """The logits."""
         learner = self._begin(trial)
         for index in trange(learner.recipe.steps, unit="step", leave=False, disable=None):
             if learner.step(index).diverged:
                 return None
-        logits = self.classifier.logits(self._encode(trial.split.scored))
-        return predictions_of(self.built.scale.apply(logits))
+        return self.built.scale.apply(self.classifier.logits(self._encode(trial.split.scored)))
 
     def seconds(self, trial: Trial) -> float:
         """From the pace of a few steps."""

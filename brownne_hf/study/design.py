@@ -84,7 +84,7 @@ class Metric:
     name: str
     score: Callable[[np.ndarray, np.ndarray], float]
     """From labels and predictions."""
-    row_spread: float
+    row_spread: float = 0.35
     """For the forecast only: two runs' scores on N rows differ by roughly this over sqrt(N)."""
     lower_is_better: bool = False
 
@@ -118,6 +118,16 @@ class Workload:
     """The command line that trains a model with a setting."""
     identity: dict[str, Any]
     """All else that decides the predictions, as JSON. A study resumes only if this is unchanged."""
+    early_metric: Metric | None = None
+    """Judges short runs, where the deciding metric is too coarse: they may all still answer one class."""
+
+    def metric_of(self, trial: Trial) -> Metric:
+        return self.early_metric if self.early_metric and trial.share < 1 else self.metrics[0]
+
+    def score(self, trial: Trial, predictions: np.ndarray | None) -> float | None:
+        if predictions is None:
+            return None
+        return float(self.metric_of(trial).score(self.rows.labels[trial.split.scored], predictions))
 
 
 def parse_layer_sets(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:

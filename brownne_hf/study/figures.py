@@ -17,7 +17,7 @@ def draw_map(results: dict[str, Any]) -> Figure:
 
     figure = Figure(figsize=(4 + 0.9 * len(alphas), 2 + 0.55 * len(layers)), dpi=120, layout="constrained")
     axes = figure.subplots()
-    colours = "RdBu_r" if results["lower_is_better"] else "RdBu"
+    colours = "RdBu_r" if screened["lower_is_better"] else "RdBu"
     image = axes.imshow(gains, cmap=colours, vmin=-limit, vmax=limit, aspect="auto")
     for (row, column), gain in np.ndenumerate(gains):
         text = "diverged" if np.isnan(gain) else f"{gain:+.2g}"
@@ -26,7 +26,7 @@ def draw_map(results: dict[str, Any]) -> Figure:
     axes.set_yticks(range(len(layers)), [" ".join(chosen) for chosen in layers])
     axes.set(xlabel="alpha", ylabel="layers")
     axes.set_title(
-        f"{results['metric_name']} minus the baseline's, on the search's rows (blue is better)\n"
+        f"{screened['metric_name']} minus the baseline's, on the search's rows (blue is better)\n"
         f"one seed, {plan['screening_share']:.0%} of the steps, n {plan['ns'][0]}, base {plan['bases'][0]}",
         fontsize=10,
     )

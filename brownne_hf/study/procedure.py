@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .design import Metric, Plan, Setting, Trial
+from .design import Metric, Plan, Setting, Trial, Workload
 from .search import Choice, search
 from .splits import Splits
 from .statistics import Comparison, Scores, compare, score_arm
@@ -48,9 +48,7 @@ class Findings:
         return max(winners, key=lambda arm: self.deciding.sign * self.by_seed(arm).mean(), default="baseline")
 
 
-def conduct(
-    plan: Plan, splits: Splits, labels: np.ndarray, metrics: Sequence[Metric], run: Runner
-) -> Findings:
+def conduct(workload: Workload, plan: Plan, splits: Splits, run: Runner) -> Findings:
     trials: dict[Trial, np.ndarray | None] = {}
 
     def play(round_: Sequence[Trial]) -> None:
@@ -62,25 +60,22 @@ def conduct(
 
     def judge(round_: Sequence[Trial]) -> list[float]:
         play(round_)
-        metric, true = metrics[0], labels[splits.search.scored]
-        guesses = [trials[trial] for trial in round_]
-        return [-math.inf if guess is None else metric.sign * metric.score(true, guess) for guess in guesses]
+        scores = {trial: workload.score(trial, trials[trial]) for trial in round_}
+        return [-math.inf if s is None else workload.metric_of(trial).sign * s for trial, s in scores.items()]
 
     arms = _arms(search(plan, splits.search, judge))
     confirmation = _confirmation(plan, splits, arms)
     play(confirmation)
 
-    truths = [labels[split.scored] for split in splits.confirmation]
+    truths = [workload.rows.labels[split.scored] for split in splits.confirmation]
     predictions: dict[Setting, list[np.ndarray]] = {}
     for trial in confirmation:
-        guess = trials[trial]
+        guess, baseline = trials[trial], trials[replace(trial, setting=Setting())]
         # Leaving a diverged run out would flatter its arm. It counts as one that always answers zero.
-        predictions.setdefault(trial.setting, []).append(
-            np.zeros_like(labels[trial.split.scored]) if guess is None else guess
-        )
+        predictions.setdefault(trial.setting, []).append(np.zeros_like(baseline) if guess is None else guess)
     scores = {
         metric: {setting: score_arm(metric, truths, own) for setting, own in predictions.items()}
-        for metric in metrics
+        for metric in workload.metrics
     }
     return Findings(arms, trials, scores)
 

@@ -42,14 +42,12 @@ def _paragraphs(results: dict[str, Any]) -> Iterator[str]:
         "evidence of a gain."
     )
     yield f"![Layers by alpha]({MAP})"
-    yield table(
-        ("setting", "share of the steps", "seed", results["metric_name"]),
-        (
-            (trial["description"], f"{trial['share']:.0%}", str(trial["seed"]), _score(trial["score"]))
-            for trial in results["trials"]
-            if trial["split"] == "search"
-        ),
-    )
+    rows = [
+        (t["description"], f"{t['share']:.0%}", str(t["seed"]), t["metric_name"], _score(t["score"]))
+        for t in results["trials"]
+        if t["split"] == "search"
+    ]
+    yield table(("setting", "share of the steps", "seed", "metric", "score"), rows)
 
 
 def _arms_table(name: str, tables: dict[str, Any]) -> str:

@@ -27,16 +27,12 @@ _AGAINST = {"helps": "is better than", "hurts": "is worse than", "inconclusive":
 
 
 def results_of(workload: Workload, plan: Plan, splits: Splits, findings: Findings) -> dict[str, Any]:
-    metric, labels, recommended = findings.deciding, workload.rows.labels, findings.recommended
-    scores = {
-        trial: None if guess is None else float(metric.score(labels[trial.split.scored], guess))
-        for trial, guess in findings.trials.items()
-    }
-    screened = [scores[screening_trial(plan, splits.search, s)] for s in (Setting(), *grid_of(plan))]
+    metric, recommended = findings.deciding, findings.recommended
+    scores = {trial: workload.score(trial, guess) for trial, guess in findings.trials.items()}
+    baseline, *grid = (screening_trial(plan, splits.search, s) for s in (Setting(), *grid_of(plan)))
     return {
         "title": workload.title,
-        "metric_name": metric.name,
-        "lower_is_better": metric.lower_is_better,
+        **_metric(metric),
         **asdict(findings.compare("brownian")),
         "recommended": recommended,
         "command": workload.command(findings.arms[recommended]),
@@ -51,10 +47,16 @@ def results_of(workload: Workload, plan: Plan, splits: Splits, findings: Finding
             "validation": splits.confirmation_rows,
         },
         "method": describe_rows(splits),
-        "map": {"baseline": screened[0], "scores": screened[1:]},
+        "map": {
+            **_metric(workload.metric_of(baseline)),
+            "baseline": scores[baseline],
+            "scores": [scores[trial] for trial in grid],
+        },
         "trials": [
-            {"split": t.split.name, "seed": t.seed, "share": t.share, **_setting(t.setting), "score": score}
-            for t, score in scores.items()
+            {"split": trial.split.name, "seed": trial.seed, "share": trial.share}
+            | _setting(trial.setting)
+            | {"metric_name": workload.metric_of(trial).name, "score": score}
+            for trial, score in scores.items()
         ],
         "versions": {name: version(name) for name in ("brownne-hf", "torch")},
     }
@@ -75,6 +77,10 @@ def describe_rows(splits: Splits) -> str:
 
 def describe_comparison(difference: float, interval: tuple[float, float]) -> str:
     return f"{difference:+.3g} (95% interval {interval[0]:+.3g} to {interval[1]:+.3g})"
+
+
+def _metric(metric: Metric) -> dict[str, Any]:
+    return {"metric_name": metric.name, "lower_is_better": metric.lower_is_better}
 
 
 def _setting(setting: Setting) -> dict[str, Any]:
@@ -107,6 +113,8 @@ def _summary(findings: Findings) -> list[str]:
         f"With {arms['brownian']}, {findings.deciding.name} is {findings.by_seed('brownian').mean():.4g} "
         f"against the baseline's {findings.by_seed('baseline').mean():.4g}: {in_figures(main)}.",
     ]
+    if main.interval == (0, 0):
+        lines.append("The two never scored differently. Check that the models learn at all.")
     for control in _CONTROLS[1:]:
         if arms[control] == arms["baseline"]:
             lines.append(

@@ -47,10 +47,11 @@ def run_study(
                 if predictions is not None and not np.isfinite(predictions).all():
                     predictions = None
                 save_trial(path, predictions)
-                say(f"Trial {number}, {_outcome(workload, trial, predictions)} ({_since(began)})")
+                spent = _duration(time.perf_counter() - began)
+                say(f"Trial {number}, {_outcome(workload, trial, predictions)} ({spent})")
         return [load_trial(trial_file(folder, trial)) for trial in trials]
 
-    findings = conduct(plan, splits, workload.rows.labels, workload.metrics, run)
+    findings = conduct(workload, plan, splits, run)
     results = results_of(workload, plan, splits, findings)
     results |= {"settings": identity, "world_size": team.size}
     if team.rank == 0:
@@ -77,14 +78,10 @@ def _forecast(workload: Workload, plan: Plan, splits: Splits, finished: int, tea
 
 
 def _outcome(workload: Workload, trial: Trial, predictions: np.ndarray | None) -> str:
-    metric, true = workload.metrics[0], workload.rows.labels[trial.split.scored]
-    score = "diverged" if predictions is None else f"{metric.name} {metric.score(true, predictions):.4g}"
+    score = workload.score(trial, predictions)
+    result = "diverged" if score is None else f"{workload.metric_of(trial).name} {score:.4g}"
     stage = f"short {trial.split.name}" if trial.share < 1 else trial.split.name
-    return f"{stage}, seed {trial.seed}, {trial.setting}: {score}"
-
-
-def _since(began: float) -> str:
-    return _duration(time.perf_counter() - began)
+    return f"{stage}, seed {trial.seed}, {trial.setting}: {result}"
 
 
 def _duration(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 1. Short runs of every layer set at every alpha, and as many short runs of the dropout rates.
 2. Short runs of the Brownian leader with each other n, and with the other base.
-3. Full runs, under a new seed, of the best three of each kind.
+3. Full runs, under a new seed, of three finalists of each kind.
 """
 
 import itertools
@@ -49,9 +49,19 @@ def search(plan: Plan, split: Split, judge: Judge) -> Choice:
     variants = [replace(leader, **change) for change in changes]
     play([screening_trial(plan, split, setting) for setting in variants])
 
-    heats = [ranked(kind, short)[:_FINALISTS] for kind in (grid + variants, rates)]
+    noises = ranked(grid + variants, short)
+    if short < 1:
+        # Noise slows the early steps, so short runs alone would send only the weakest through.
+        noises = _best_at_each_alpha(noises)
+    heats = [noises[:_FINALISTS], ranked(rates, short)[:_FINALISTS]]
     play([Trial(s, plan.search_seed(repeats), split) for heat in heats if len(heat) > 1 for s in heat])
     return Choice(*(ranked(heat, 1.0)[0] if len(heat) > 1 else heat[0] for heat in heats))
+
+
+def _best_at_each_alpha(ranking: list[Setting]) -> list[Setting]:
+    """Those first, and then the rest."""
+    best = {setting.alpha: setting for setting in reversed(ranking)}
+    return sorted(ranking, key=lambda setting: setting != best[setting.alpha])
 
 
 def grid_of(plan: Plan) -> list[Setting]:

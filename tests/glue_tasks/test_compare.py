@@ -48,7 +48,7 @@ def test_a_trial_predicts_what_its_train_command_does(flags, reviews, family, se
     run = train(parse("train", [*shlex.split(workload.command(setting))[2:], "--seed", "7"]))
     with (run.folder / "validation_predictions.csv").open() as file:
         expected = [float(row["prediction"]) for row in csv.DictReader(file)]
-    np.testing.assert_allclose(predictions, expected, rtol=0, atol=1e-3)
+    np.testing.assert_allclose(predictions[:, 0], expected, rtol=0, atol=1e-3)
 
 
 def test_without_a_validation_file_it_cross_validates_and_a_second_call_trains_nothing(
@@ -68,6 +68,7 @@ def test_without_a_validation_file_it_cross_validates_and_a_second_call_trains_n
     assert results["cross_validated"] and results["metric_name"] == "macro_f1"
     assert results["rows"]["search"] + results["rows"]["validation"] == results["rows"]["train"] == 101
     assert results["settings"]["dropouts"] == [0] and results["settings"]["bases"] == ["keep", "relu"]
+    assert results["map"]["metric_name"] == "log_loss" and 0 < results["map"]["baseline"] < 2
     assert results["command"] in capsys.readouterr().out
 
     assert main(arguments) == 0

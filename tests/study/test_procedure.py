@@ -1,9 +1,10 @@
+import zlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from brownne_hf.study import Rows, Setting
+from brownne_hf.study import Metric, Rows, Setting
 from brownne_hf.study.procedure import conduct, rehearse
 from brownne_hf.study.splits import divide
 
@@ -12,9 +13,7 @@ WITH_AND_WITHOUT_VALIDATION = pytest.mark.parametrize("validation", [400, 0])
 
 def findings_of(workload, plan):
     splits = divide(workload.rows, plan.seeds, plan.seed)
-    return conduct(
-        plan, splits, workload.rows.labels, workload.metrics, lambda r: [*map(workload.predict, r)]
-    )
+    return conduct(workload, plan, splits, lambda trials: [*map(workload.predict, trials)])
 
 
 def verdicts(worlds, simulated, plan, **world):
@@ -131,3 +130,33 @@ def test_an_arm_that_diverges_in_the_confirmation_is_not_recommended(simulated, 
     findings = findings_of(shaky, plan(seeds=30))
     assert (findings.compare("brownian").verdict, findings.diverged("brownian")) == ("helps", 1)
     assert findings.recommended == "baseline"
+
+
+def test_strong_noise_reaches_the_final_though_it_starts_slowly(simulated, plan):
+    early = simulated(0, "rmse", effect=lambda setting: -setting.alpha, luck=0)
+    late = simulated(0, "rmse", effect=lambda setting: setting.alpha, luck=0)
+    workload = replace(late, predict=lambda trial: (early if trial.share < 1 else late).predict(trial))
+    assert findings_of(workload, plan()).arms["brownian"].alpha == 0.5
+
+
+def test_short_runs_are_judged_by_the_early_metric(simulated, plan):
+    workload = simulated(0, "rmse", effect=lambda setting: 0.5 * (setting.layers == ("1",)), luck=0)
+    flat = Metric("flat", lambda *_: 0.0)
+    workload = replace(workload, metrics=(flat,), early_metric=workload.metrics[0])
+    assert findings_of(workload, plan()).arms["brownian"].layers == ("1",)
+
+
+def test_the_error_rate_holds_when_folds_share_their_training_rows(simulated, plan):
+    """Each setting is a least-squares fit to its own, equally good, measurements of the label."""
+    said = []
+    for world in range(200):
+        workload = simulated(world, "rmse", validation=0, training=200)
+        labels = workload.rows.labels
+
+        def predict(trial, world=world, labels=labels):
+            generator = np.random.default_rng([world, zlib.crc32(str(trial.setting).encode())])
+            features, rows = labels[:, None] + 3 * generator.normal(size=(200, 10)), trial.split.train
+            return features[trial.split.scored] @ np.linalg.lstsq(features[rows], labels[rows], rcond=None)[0]
+
+        said.append(findings_of(replace(workload, predict=predict), plan()).compare("brownian").verdict)
+    assert said.count("helps") <= 0.05 * len(said)
