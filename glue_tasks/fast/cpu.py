@@ -4,6 +4,7 @@
 projection's fresh output, which nothing else reads, and it is still in the cache.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,16 @@ def gelu(x: Tensor) -> Tensor:
 
 
 def attend(qkv: Tensor, packing: Packing, heads: int, dropout: float, first_only: bool) -> Tensor:
-    return _Attend.apply(qkv, packing.starts.numpy(), heads, _mask(dropout), first_only)
+    return _Attend.apply(qkv, _plan(packing, heads, first_only), _mask(dropout), first_only)
 
 
 def add_and_normalise(update: Tensor, residual: Tensor, norm: nn.LayerNorm, dropout: float) -> Tensor:
     return _AddAndNormalise.apply(update, residual, norm, _mask(dropout))
+
+
+@functools.lru_cache(maxsize=1)
+def _plan(packing: Packing, heads: int, first_only: bool) -> attention_kernels.Plan:
+    return attention_kernels.plan(packing.starts.numpy(), heads, first_only, torch.get_num_threads())
 
 
 def _mask(rate: float) -> token_kernels.Mask:
@@ -76,21 +82,20 @@ class _AddAndNormalise(torch.autograd.Function):
 class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, qkv: Tensor, starts: np.ndarray, heads: int, mask: token_kernels.Mask, first_only: bool
+        ctx: Any, qkv: Tensor, plan: attention_kernels.Plan, mask: token_kernels.Mask, first_only: bool
     ) -> Tensor:
-        plan = attention_kernels.plan(starts, heads, first_only, torch.get_num_threads())
-        out = qkv.new_empty(len(starts) - 1 if first_only else len(qkv), qkv.shape[1] // 3)
+        out = qkv.new_empty(len(plan.starts) - 1 if first_only else len(qkv), qkv.shape[1] // 3)
         out[plan.query_starts[-1] :] = 0
-        weights = qkv.new_empty(heads * plan.weight_starts[-1] if ctx.needs_input_grad[0] else 0)
+        weights = qkv.new_empty(plan.heads * plan.weight_starts[-1] if ctx.needs_input_grad[0] else 0)
         attention_kernels.attend(qkv, plan, mask, out, weights)
         ctx.save_for_backward(qkv, weights)
         ctx.plan, ctx.boost, ctx.first_only = plan, mask.boost, first_only
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         qkv, weights = ctx.saved_tensors
         dqkv = torch.empty_like(qkv)
         dqkv[0 if ctx.first_only else ctx.plan.starts[-1] :] = 0
         attention_kernels.attend_backward(qkv, ctx.plan, ctx.boost, weights, grad.contiguous(), dqkv)
-        return dqkv, None, None, None, None
+        return dqkv, None, None, None

@@ -1,5 +1,6 @@
 """The forward pass of a BERT-like classifier, on real tokens only."""
 
+import functools
 from operator import attrgetter
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from . import portable
 from .layout import LAYOUTS, Layout
+from .memory import keep_freed_memory, unmap_pages_around
 from .packing import Packing
 from .projection import PackedProjection, Projection
 
@@ -39,12 +41,13 @@ class FastClassifier(nn.Module):
         self.operations = operations or portable
         self.layout = LAYOUTS[type(model).__name__]
         packed = self.operations is not portable and PackedProjection.is_available(dtype)
+        projection = PackedProjection if packed else Projection
+        modules = model.base_model.get_submodule(self.layout.layers)
         self.layers = [
-            _Layer(
-                layer, self.layout, model, self.operations, PackedProjection if packed else Projection, dtype
-            )
-            for layer in model.base_model.get_submodule(self.layout.layers)
+            _Layer(module, self.layout, model, self.operations, projection, dtype) for module in modules
         ]
+        unmap_pages_around(modules[0].get_submodule(self.layout.up).weight)
+        keep_freed_memory()
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
@@ -85,38 +88,39 @@ class _Layer:
         def project(*paths: str) -> Projection:
             return projection([module.get_submodule(path) for path in paths], dtype, model.device)
 
-        self.module = module
-        self.layout = layout
+        def part(path: str | None) -> Any:
+            return path and module.get_submodule(path)
+
         self.operations = operations
         self.heads = model.config.num_attention_heads
         self.qkv = project(*layout.qkv)
+        self.attention_dropout = part(layout.attention_dropout)
         self.attention_out = project(layout.attention_out)
+        self.attention_out_dropout = part(layout.attention_out_dropout)
+        self.attention_norm = part(layout.attention_norm)
         self.up = project(layout.up)
+        # Looked up at each call, so that patching or unpatching the model later takes effect.
+        self.find_activation = functools.partial(attrgetter(layout.activation), module)
         self.down = project(layout.down)
+        self.down_dropout = part(layout.down_dropout)
+        self.norm = part(layout.norm)
 
     def __call__(self, x: Tensor, packing: Packing, first_only: bool) -> Tensor:
-        layout, operations = self.layout, self.operations
-        rate = self._rate(f"{layout.attention}.dropout")
-        mixed = operations.attend(self.qkv(x), packing, self.heads, rate, first_only)
+        attend, add_and_normalise = self.operations.attend, self.operations.add_and_normalise
+        mixed = attend(self.qkv(x), packing, self.heads, _rate(self.attention_dropout), first_only)
         if first_only:
             x = x.index_select(0, packing.starts[:-1])
-        rate = self._rate(layout.attention_out_dropout)
-        x = operations.add_and_normalise(
-            self.attention_out(mixed), x, self._part(layout.attention_norm), rate
+        x = add_and_normalise(
+            self.attention_out(mixed), x, self.attention_norm, _rate(self.attention_out_dropout)
         )
-        update = self.down(self._activate(self.up(x)))
-        return operations.add_and_normalise(
-            update, x, self._part(layout.norm), self._rate(layout.down_dropout)
+        return add_and_normalise(
+            self.down(self._activate(self.up(x))), x, self.norm, _rate(self.down_dropout)
         )
 
     def _activate(self, x: Tensor) -> Tensor:
-        # Looked up at each call, so that patching or unpatching the model later takes effect.
-        activation = self._part(self.layout.activation)
+        activation = self.find_activation()
         return self.operations.gelu(x) if type(activation).__name__ == "GELUActivation" else activation(x)
 
-    def _rate(self, path: str | None) -> float:
-        dropout = path and self._part(path)
-        return dropout.p if dropout and dropout.training else 0.0
 
-    def _part(self, path: str) -> Any:
-        return attrgetter(path)(self.module)
+def _rate(dropout: nn.Dropout | None) -> float:
+    return dropout.p if dropout is not None and dropout.training else 0.0

@@ -16,7 +16,7 @@ class Layout:
     head: Callable[[Any, Tensor], Tensor]
     """From the model and the first tokens' states, shaped (rows, 1, width), to logits."""
     layers: str = "encoder.layer"
-    attention: str = "attention.self"
+    attention_dropout: str = "attention.self.dropout"
     qkv: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
     attention_out: str = "attention.output.dense"
     attention_out_dropout: str | None = "attention.output.dropout"
@@ -40,7 +40,7 @@ LAYOUTS = {
     "DistilBertForSequenceClassification": Layout(
         head=lambda model, first: model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu())),
         layers="transformer.layer",
-        attention="attention",
+        attention_dropout="attention.dropout",
         qkv=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
         attention_out="attention.out_lin",
         attention_out_dropout=None,

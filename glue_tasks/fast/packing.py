@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Packing:
     """Row `r` of the batch owns tokens `starts[r]` up to `starts[r + 1]`."""
 

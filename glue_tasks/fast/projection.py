@@ -11,34 +11,45 @@ from torch.nn import functional as F
 class Projection:
     """`x @ W.T + b + scale * x @ A.T @ B.T` for each of `linears`, side by side.
 
-    The frozen weights are copied once, in the dtype of the computation. `A` and `B` are read from the
-    modules at each call, and their gradients arrive there in fp32.
+    The frozen weights are copied once, in the dtype of the computation. Every `A` is a band of `down`, and
+    every `B` a block on the diagonal of `up`. They are copied from the modules at each call, and their
+    gradients arrive there in fp32.
     """
 
     def __init__(self, linears: Sequence[Any], dtype: torch.dtype, device: torch.device) -> None:
-        self.linears = linears
-        self.adapted = any(hasattr(linear, "lora_A") for linear in linears)
         self.weight = torch.cat([linear.weight.detach().to(device, dtype) for linear in linears])
         self.bias = torch.cat([linear.bias.detach().to(device, dtype) for linear in linears])
-
-    def __call__(self, x: Tensor) -> Tensor:
-        out = F.linear(x, self.weight, self.bias)
-        if not self.adapted:
-            return out
-        down, up = self.factors(x.dtype)
-        return out.addmm_(x @ down.T, up.T)
-
-    def factors(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Every `A` stacked, and every `scale * B` on the diagonal of one matrix."""
-        downs, ups = [], []
-        for linear in self.linears:
+        self.matrices: list[Tensor] = []
+        self._places: list[tuple[slice, slice]] = []
+        scales: list[float] = []
+        output = 0
+        for linear in linears:
+            outputs = slice(output, output := output + linear.out_features)
             if hasattr(linear, "lora_A"):
                 name = linear.active_adapters[0]
-                downs.append(linear.lora_A[name].weight)
-                ups.append(linear.lora_B[name].weight * linear.scaling[name])
-            else:
-                ups.append(self.bias.new_empty(linear.out_features, 0, dtype=torch.float32))
-        return torch.cat(downs).to(dtype), torch.block_diag(*ups).to(dtype)
+                self.matrices += [linear.lora_A[name].weight, linear.lora_B[name].weight]
+                self._places.append((outputs, slice(len(scales), len(scales) + linear.r[name])))
+                scales += [linear.scaling[name]] * linear.r[name]
+        self.scales = torch.tensor(scales, dtype=torch.float32, device=device)
+        self.down = self.weight.new_zeros(len(scales), self.weight.shape[1])
+        self.up = self.weight.new_zeros(output, len(scales))
+        self._slots = self.parts(self.down, self.up)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Project.apply(x, self, *self.matrices)
+
+    def product(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    def transposed_product(self, grad: Tensor) -> Tensor:
+        return grad @ self.weight
+
+    def parts(self, down: Tensor, up: Tensor) -> list[Tensor]:
+        """The views that correspond to `matrices`."""
+        return [view for outputs, ranks in self._places for view in (down[ranks], up[outputs, ranks])]
+
+    def refresh(self) -> None:
+        torch._foreach_copy_(self._slots, self.matrices)
 
 
 class PackedProjection(Projection):
@@ -60,39 +71,38 @@ class PackedProjection(Projection):
             return False
         return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return _Project.apply(x, self, *(self.factors(x.dtype) if self.adapted else (None, None)))
+    def product(self, x: Tensor) -> Tensor:
+        return _packed_product(x, self.weight, self.bias)
 
-    def transposed(self) -> Tensor:
-        """Packed on first use, since prediction never needs it."""
-        if self._transposed is None:
+    def transposed_product(self, grad: Tensor) -> Tensor:
+        if self._transposed is None:  # Prediction never needs it.
             self._transposed = _pack(self.weight.to_dense().T.contiguous())
-        return self._transposed
+        return _packed_product(grad, self._transposed, None)
 
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, frozen: PackedProjection, down: Tensor | None, up: Tensor | None
-    ) -> Tensor:
-        ctx.frozen = frozen
-        out = _product(x, frozen.weight, frozen.bias)
-        if down is not None and up is not None:
-            narrow = x @ down.T
-            ctx.save_for_backward(x, narrow, down, up)
-            out.addmm_(narrow, up.T)
+    def forward(ctx: Any, x: Tensor, projection: Projection, *matrices: Tensor) -> Tensor:
+        ctx.projection = projection
+        out = projection.product(x)
+        if matrices:
+            projection.refresh()
+            narrow = F.linear(x, projection.down).mul_(projection.scales)
+            ctx.save_for_backward(x, narrow)
+            out.addmm_(narrow, projection.up.T)
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None, Tensor | None]:
-        dx = _product(grad, ctx.frozen.transposed(), None) if ctx.needs_input_grad[0] else None
-        if not ctx.frozen.adapted:
-            return dx, None, None, None
-        x, narrow, down, up = ctx.saved_tensors
-        dnarrow = grad @ up
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        projection = ctx.projection
+        dx = projection.transposed_product(grad) if ctx.needs_input_grad[0] else None
+        if not projection.matrices:
+            return dx, None
+        x, narrow = ctx.saved_tensors
+        dnarrow = (grad @ projection.up).mul_(projection.scales)
         if dx is not None:
-            dx.addmm_(dnarrow, down)
-        return dx, None, dnarrow.T @ x, (narrow.T @ grad).T
+            dx.addmm_(dnarrow, projection.down)
+        return dx, None, *projection.parts((dnarrow.T @ x).float(), (narrow.T @ grad).float().T)
 
 
 def _pack(weight: Tensor) -> Tensor:
@@ -100,5 +110,5 @@ def _pack(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, 512)
 
 
-def _product(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+def _packed_product(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
