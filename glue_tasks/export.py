@@ -1,6 +1,8 @@
 """`brownne export`: one merged checkpoint for stock transformers, checked against the patched model."""
 
 import logging
+import math
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -36,7 +38,7 @@ logger = logging.getLogger(__name__)
 _CHECK_ROWS = 32
 _TOLERANCE = 0.01
 # A larger scale is closer to ReLU; a smaller one leaves more room in fp16.
-_SCALES = (256, 64, 16, 1024, 4096)
+_SCALES = (256, 4096)
 # Other texts than those checked may make larger values.
 _FP16_ROOM = torch.finfo(torch.float16).max / 4
 
@@ -82,8 +84,8 @@ def export(settings: ExportSettings) -> Check:
     reference = _reference(run, hardware)
 
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-        folder = Path(scratch, "model")
-        check = _write_best(run, folder, reference, settings.scale)
+        check = _write_best(run, Path(scratch), reference, settings.scale)
+        folder = Path(scratch, str(check.scale))
         (folder / CARD).write_text(export_card(run, fits_fp16=check.fits_fp16), encoding="utf-8")
         files = sorted(path.name for path in folder.iterdir())
         write_json(folder / EXPORT_RECORD, {**asdict(check), "fits_fp16": check.fits_fp16, "files": files})
@@ -103,32 +105,33 @@ def export(settings: ExportSettings) -> Check:
     return check
 
 
-def _write_best(run: Run, folder: Path, reference: _Reference, asked: int | None) -> Check:
-    """Write with the first scale that agrees and fits fp16, or else with the first that agrees."""
-    scales = ((asked,) if asked else _SCALES) if swaps_activations(run) else (1,)
-    checks = []
-    for scale in scales:
-        checks.append(check := _write(run, folder, reference, scale))
-        if check.agrees and check.fits_fp16:
-            return check
-    best = next((check for check in checks if check.agrees), None)
-    if best is None:
-        closest = min(check.difference for check in checks)
+def _write_best(run: Run, scratch: Path, reference: _Reference, asked: int | None) -> Check:
+    """Find the first scale that agrees. If its values overflow fp16, try once with one small enough."""
+    for scale in ((asked,) if asked else _SCALES) if swaps_activations(run) else (1,):
+        check = _write(run, scratch, reference, scale)
+        if check.agrees:
+            break
+    else:
         raise UserError(
-            f"Nothing was exported: the merged model's logits differ from the run's by {closest:.2g}, "
-            f"and the limit is {reference.tolerance:.2g}. Try a larger --scale, train with --base keep, "
+            f"Nothing was exported: the merged logits differ from the run's by {check.difference:.2g}, "
+            f"and the limit is {check.tolerance:.2g}. Try a larger --scale, train with --base keep, "
             "or load the run with brownne_hf.from_pretrained."
         )
-    return best if best is checks[-1] else _write(run, folder, reference, best.scale)
+    if asked or check.fits_fp16:
+        return check
+    smaller = scale >> math.ceil(math.log2(check.peak / _FP16_ROOM))
+    second = _write(run, scratch, reference, smaller) if smaller > 1 else check
+    return second if second.agrees and second.fits_fp16 else check
 
 
-def _write(run: Run, folder: Path, reference: _Reference, scale: int) -> Check:
+def _write(run: Run, scratch: Path, reference: _Reference, scale: int) -> Check:
+    folder = scratch / str(scale)
     _save_merged(run, folder, reference.examples, scale)
     # As its users will load it: from the files, with no keywords.
     model = AutoModelForSequenceClassification.from_pretrained(folder)
     with _watching_linear_layers(model) as peaks:
         logits = _logits(model, AutoTokenizer.from_pretrained(folder), reference.examples, reference.hardware)
-    difference = float(np.nan_to_num(np.abs(logits - reference.logits), nan=np.inf).max())
+    difference = float(np.abs(logits - reference.logits).max())
     return Check(scale, len(logits), difference, reference.tolerance, max(peaks))
 
 
@@ -142,6 +145,9 @@ def _save_merged(run: Run, folder: Path, examples: Examples, scale: int) -> None
         raise UserError(f"Nothing was exported: {error}") from error
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    # safetensors makes its files readable by their owner alone, and a server seldom runs as that user.
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", weights)
 
 
 def _reference(run: Run, hardware: Hardware) -> _Reference:

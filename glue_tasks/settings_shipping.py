@@ -68,7 +68,7 @@ class ExportSettings:
     overwrite_output_dir: bool = False
     """Replace the export that --output_dir holds."""
     scale: int | None = None
-    """The power of two that folds ReLU into the weights. Default: the first that passes the checks."""
+    """The power of two that folds ReLU into the weights. Default: 256, unless the checks want another."""
     threads: int | None = None
     """CPU threads for the checks. Default: the machine's cores."""
 

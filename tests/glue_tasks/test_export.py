@@ -71,6 +71,7 @@ def test_stock_transformers_computes_the_patched_models_logits(trained, family, 
     export(run)
     stock = AutoModelForSequenceClassification.from_pretrained("model")
     assert stock.dtype == torch.float32
+    assert len({path.stat().st_mode for path in Path("model").iterdir()}) == 1
     assert "brownne" not in Path("model/config.json").read_text()
     expected = logits(brownne_hf.from_pretrained(run.folder), run.folder)
     torch.testing.assert_close(logits(stock, "model"), expected, atol=1e-3, rtol=0)
@@ -87,7 +88,7 @@ def test_an_export_that_lost_its_patch_is_refused_and_leaves_nothing(trained, mo
 def test_the_scale_falls_to_fit_fp16(trained, monkeypatch):
     run = trained(base="relu")
     usual = export(run, "usual")
-    monkeypatch.setattr(module, "_FP16_ROOM", usual.peak / 2)
+    monkeypatch.setattr(module, "_FP16_ROOM", usual.peak / 3)
     assert (usual.scale, export(run, "lower").scale) == (256, 64)
 
 
