@@ -59,7 +59,7 @@ def choose_modules(root: Node, modules: Modules, alpha: float) -> dict[Node, flo
     for node in activations:
         if node.slot in slots and chosen.get(node) is not chosen[slots[node.slot]]:
             raise ValueError(
-                f"{asked}: {slots[node.slot].name} and {node.name} are one module; choose both, with one alpha."
+                f"{asked}: {slots[node.slot].name} and {node.name} are one module; give both one alpha."
             )
     return chosen
 
@@ -90,8 +90,8 @@ def _check_patchable(stack: Stack, index: int, alphas: dict[int, float], subject
     if layer.sealed:
         block = layer.sealed[0]
         raise ValueError(
-            f"{subject} cannot be patched: {type(block.value).__name__} ({block.name}) has no activation module "
-            "to replace. If a fused kernel took its place, load the model without that kernel."
+            f"{subject} cannot be patched: {type(block.value).__name__} ({block.name}) has no activation "
+            "module to replace. Choose other layers, or, if it is a fused kernel, load the model without it."
         )
     if not layer.activations:
         others = [other for other, candidate in enumerate(stack.layers) if candidate.activations]

@@ -16,7 +16,7 @@ from ..core.activation import BrownianReLU
 from .tree import Node, lineage
 
 _ACTIVATION_KIND = re.compile(r"elu|silu|swish|mish|tanh|sigmoid|softplus|softsign|laplace", re.IGNORECASE)
-_ACTIVATION_ATTRIBUTE = re.compile(r"(^|_)act(ivation)?(_?(fn|func|function))?$")
+_ACTIVATION_ATTRIBUTE = re.compile(r"^act(ivation)?$|(^|_)act(ivation)?_?(fn|func|function)$")
 _NOT_ELEMENTWISE = re.compile(r"glu|mul|linear|identity|conv|norm|dropout|softmax", re.IGNORECASE)
 _SQUASHING = re.compile(r"tanh$|sigmoid$", re.IGNORECASE)
 
@@ -30,10 +30,9 @@ _ROLE_BY_CLASS = (
     ),
 )
 _ROLE_BY_ATTRIBUTE = (
-    (re.compile(r"attention|attn|router|mixer|mamba|adapter|embed|squeeze"), _OTHER),
+    (re.compile(r"attention|attn|router|mixer|mamba|adapter|embed|squeeze|connection"), _OTHER),
     (re.compile(r"mlp|ffn|feed_?forward|intermediate|expert|moe|^ff(_|\d|$)", re.IGNORECASE), _FEED_FORWARD),
 )
-_MARK_OF_A_LAYER = re.compile(r"Attention|Attn|Norm")
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,14 @@ def find_stacks(root: Node) -> list[Stack]:
         lists[re.sub(r"(?<![^.])\d+(?![^.])", "*", node.name)].append(node)
     stacks = [Stack(name, _layers(nodes)) for name, nodes in lists.items()]
     stacks = [stack for stack in stacks if any(layer.activations or layer.sealed for layer in stack.layers)]
-    # Lists of small MLPs serve as heads (DETR's boxes, SAM's masks); real layers attend or normalise.
-    stacks = [stack for stack in stacks if _has_real_layers(stack)]
-    if stacks or any("PreTrainedModel" in lineage(type(node.value)) for node in root.walk()):
+    # Lists of small MLPs also serve as heads and projectors, so each tower keeps only its likeliest stacks.
+    ranks = [(_tower(stack), _likeness(stack)) for stack in stacks]
+    stacks = [
+        stack
+        for stack, (tower, likeness) in zip(stacks, ranks, strict=True)
+        if likeness and all(other <= likeness for owner, other in ranks if owner is tower)
+    ]
+    if stacks or any(map(_is_pretrained, root.walk())):
         return stacks
     return _plain_stack(root)
 
@@ -183,13 +187,23 @@ def _sits_between_linears(node: Node) -> bool:
     return sum("Linear" in name or name == "Conv1D" for name in names) >= 2
 
 
-def _has_real_layers(stack: Stack) -> bool:
+def _likeness(stack: Stack) -> int:
+    """How much like a transformer's the layers are: 2 if they attend, 1 if they only normalise."""
     holder = next(stack.layers[0].nodes[0].ancestors())
     siblings = holder.parent.children if holder.parent else []
     # XLM keeps attention, norms and feed-forward blocks in parallel lists.
-    lists = [holder, *(node for node in siblings if _is_list(node) and _role(node) == _OTHER)]
-    nodes = [*(layer.nodes[0] for layer in stack.layers), *lists]
-    return any(_MARK_OF_A_LAYER.search(type(part.value).__name__) for node in nodes for part in node.walk())
+    parallel = [node for node in siblings if _is_list(node) and _role(node) == _OTHER]
+    nodes = [*(layer.nodes[0] for layer in stack.layers), *parallel]
+    classes = " ".join({type(part.value).__name__ for node in nodes for part in node.walk()})
+    return 2 if re.search("Attention|Attn", classes) else int("Norm" in classes)
+
+
+def _tower(stack: Stack) -> Node | None:
+    return next(filter(_is_pretrained, stack.layers[0].nodes[0].ancestors()), None)
+
+
+def _is_pretrained(node: Node) -> bool:
+    return "PreTrainedModel" in lineage(type(node.value))
 
 
 def _plain_stack(root: Node) -> list[Stack]:

@@ -6,7 +6,7 @@ activation is multiplied by k, and the one after it is divided by k. A power of 
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,10 +101,8 @@ def _trace(model: nn.Module, name: str, activation: nn.Module, run: Callable[[],
         for module in model.modules():
             if _output_axis(module) is not None:
                 hooks.enter_context(module.register_forward_hook(projected))
-        try:
+        with suppress(_Traced):
             run()
-        except _Traced:
-            pass
     if not sinks:
         raise ValueError(
             f"{name} cannot be folded: on the example inputs it does not run between two linear layers. "

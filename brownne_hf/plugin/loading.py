@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from .patching import install, unpatch
 from .record import KEY, Record, extract
 from .tree import grow
 
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _DOWNLOAD_KEYWORDS = ("cache_dir", "force_download", "local_files_only", "token")
 # These say where the saved folder is, and mean nothing to an adapter's base.
 _LOCATION_KEYWORDS = ("revision", "subfolder")
@@ -104,11 +106,13 @@ def _load_adapter(
 def _load_base(
     path: str, config: Any, record: Record | None, model_class: Any, name: Any, kwargs: dict[str, Any]
 ) -> Any:
-    defaults: dict[str, Any] = {}
-    if name is None:
-        name = config.base_model_name_or_path
-        defaults["revision"] = record.base_revision if record else config.revision
-    if not name:
+    # The config is updated too, so that saving the adapter again names the base that it now sits on.
+    if name is not None:
+        config.base_model_name_or_path, config.revision = os.fspath(name), None
+    elif record is not None:
+        config.revision = record.base_revision
+    defaults: dict[str, Any] = {"revision": config.revision}
+    if not config.base_model_name_or_path:
         raise ValueError(f"The adapter in {path} does not name its base model; pass it as base_model=...")
     if record is None:
         class_name = (config.auto_mapping or {}).get("base_model_class") or _CLASS_BY_TASK.get(
@@ -122,9 +126,8 @@ def _load_base(
             defaults["label2id"] = {label: index for index, label in enumerate(record.labels)}
             # The base may have come with a head of another size, which the adapter's replaces.
             defaults["ignore_mismatched_sizes"] = bool(config.modules_to_save)
-    base = _load_model(
-        os.fspath(name), model_class or _transformers_class(class_name, path), defaults | kwargs
-    )
+    model_class = model_class or _transformers_class(class_name, path)
+    base = _load_model(config.base_model_name_or_path, model_class, defaults | kwargs)
     if record is not None:
         text = base.config.get_text_config()
         if record.pad_token_id is not None and "pad_token_id" not in kwargs:
@@ -162,7 +165,8 @@ def _transformers_class(name: str | None, path: str) -> Any:
     ):
         return found
     raise ValueError(
-        f"{path} names the model class {name!r}, which transformers does not have. Pass the class as model_class=..."
+        f"{path} names the model class {name!r}, which transformers does not have. "
+        "Pass the class as model_class=..."
     )
 
 
@@ -182,6 +186,8 @@ def _read(path: str, file_name: str, kwargs: dict[str, Any]) -> tuple[dict[str, 
 def _locate(path: str, file_name: str, kwargs: dict[str, Any]) -> str | None:
     from transformers.utils import cached_file
 
+    if not Path(path).is_dir() and not _HUB_NAME.fullmatch(path):
+        raise ValueError(f"{path} is neither a folder nor the name of a Hub repository.")
     return cached_file(
         path,
         file_name,

@@ -1,11 +1,12 @@
 """`patch`, `unpatch`, `status` and `sampling`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar, get_args
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ..core.activation import BrownianReLU
 from . import guard
@@ -75,8 +76,7 @@ def patch(
         for node, value in alphas.items()
     }
     for node, activation in patches.items():
-        if activation.swapped and any(True for _ in activation.parameters()):
-            raise ValueError(f'{node.name} has weights, which a swap to ReLU would orphan; pass base="keep".')
+        _check_replaceable(node.name, activation)
     if base is None:
         _check_few_swaps(root, patches)
     install(model, patches)
@@ -159,6 +159,28 @@ def _places(root: Node) -> dict[str, list[tuple[str | None, int | None]]]:
     return places
 
 
+def _check_replaceable(name: str, activation: PatchedActivation) -> None:
+    if any(True for _ in activation.parameters()):
+        if activation.swapped:
+            raise ValueError(f'{name} has weights, which a swap to ReLU would orphan; pass base="keep".')
+    elif not _is_elementwise(activation.original):
+        raise ValueError(
+            f"{name} cannot be patched: {kind(activation.original)} does not map one tensor to another of "
+            "the same shape. Load the model with a plain activation there, or choose another."
+        )
+
+
+def _is_elementwise(activation: Callable[[Tensor], Tensor]) -> bool:
+    if isinstance(activation, BrownianReLU):
+        return True
+    # Past the module's hooks, and without moving the generator that RReLU draws from.
+    with torch.random.fork_rng(devices=[]):
+        try:
+            return getattr(activation, "forward", activation)(torch.ones(2, 4)).shape == (2, 4)
+        except (AttributeError, TypeError):
+            return False
+
+
 def _check_few_swaps(root: Node, patches: Mapping[Node, PatchedActivation]) -> None:
     before = {node.name: node.value for node in _patched(root)}
     after = before | {node.name: activation for node, activation in patches.items()}
@@ -170,8 +192,9 @@ def _check_few_swaps(root: Node, patches: Mapping[Node, PatchedActivation]) -> N
 
     if (count := swaps(after)) > max(_MOST_IMPLICIT_SWAPS, swaps(before)):
         raise ValueError(
-            f"This would swap the activations of {count} layers for ReLU, and more than {_MOST_IMPLICIT_SWAPS} "
-            'can undo pretraining. Pass base="keep" to only add the noise, or base="relu" to swap them anyway.'
+            f"This would swap the activations of {count} layers for ReLU, and swapping more than "
+            f'{_MOST_IMPLICIT_SWAPS} can undo pretraining. Pass base="keep" to only add the noise, '
+            'or base="relu" to swap them anyway.'
         )
 
 

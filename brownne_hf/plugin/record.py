@@ -8,7 +8,7 @@ Where ReLU took another activation's place, a stock loader would silently comput
 fields that it cannot do without are overwritten with a note, and the record keeps their values in `masked`.
 """
 
-import re
+import copy
 from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
@@ -21,7 +21,6 @@ _NOTE = "This model is patched: load it with brownne_hf.from_pretrained (from th
 # transformers reads the first for every architecture; serving engines read the activation's name.
 _WEIGHTS_FIELD = "transformers_weights"
 _ACTIVATION_FIELDS = ("hidden_act", "hidden_activation", "activation_function", "activation")
-_SMOOTH = re.compile("gelu|silu|swish")
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,9 @@ class Record:
     masked: dict[str, Any] = field(default_factory=dict)
 
 
-def embed(config: dict[str, Any], record: Record, *, stop_stock_loaders: bool) -> dict[str, Any]:
-    """The contents of a config file, with the record added."""
-    masked = {name: config.get(name) for name in _fields_to_mask(config)} if stop_stock_loaders else {}
+def embed(config: dict[str, Any], record: Record, mask: list[str]) -> dict[str, Any]:
+    """The contents of a config file, with the record added and the note in the fields of `mask`."""
+    masked = {name: config.get(name) for name in mask}
     entry = {KEY: {"format_version": FORMAT_VERSION, **asdict(record), "masked": masked}}
     if "peft_type" in config:
         entry = {"auto_mapping": {**(config.get("auto_mapping") or {}), **entry}}
@@ -71,10 +70,26 @@ def extract(config: dict[str, Any], source: str) -> tuple[dict[str, Any], Record
     return config | record.masked, record
 
 
-def _fields_to_mask(config: dict[str, Any]) -> list[str]:
-    if "peft_type" in config:
+def fields_to_mask(config: Any) -> list[str]:
+    """Where the note stops stock loaders of this config, which is PEFT's or transformers'."""
+    if hasattr(config, "peft_type"):
         return ["peft_type"]
-    return [_WEIGHTS_FIELD, *(name for name in _ACTIVATION_FIELDS if _SMOOTH.search(str(config.get(name))))]
+    return [_WEIGHTS_FIELD, *(name for name in _ACTIVATION_FIELDS if _accepts_note(config, name))]
+
+
+def _accepts_note(config: Any, name: str) -> bool:
+    """The config itself must stay readable, by tokenizers and by us, and a few validate this field."""
+    if not isinstance(vars(config).get(name), str):
+        return False
+    from huggingface_hub.errors import StrictDataclassError
+
+    trial = copy.copy(config)
+    try:
+        setattr(trial, name, _NOTE)
+        trial.validate()
+    except StrictDataclassError:
+        return False
+    return True
 
 
 def _parse(stored: Any, source: str) -> Record:

@@ -15,7 +15,7 @@ from typing import Any
 from torch import nn
 
 from .patched import PatchedActivation
-from .record import Record, SavedActivation, embed, extract
+from .record import Record, SavedActivation, embed, extract, fields_to_mask
 from .tree import grow, lineage
 
 _HOOK = "_brownne_hf_hook"
@@ -130,7 +130,7 @@ def _save_config(
         amend(Path(folder))
 
 
-def _amender(model: nn.Module, adapter: Any) -> Callable[[Path], None]:
+def _amender(model: Any, adapter: Any) -> Callable[[Path], None]:
     root = grow(model)
     patched = {node.name: node.value for node in root.walk() if isinstance(node.value, PatchedActivation)}
     activations = tuple(SavedActivation(name, p.alpha, p.n, p.v, p.base_name) for name, p in patched.items())
@@ -139,15 +139,15 @@ def _amender(model: nn.Module, adapter: Any) -> Callable[[Path], None]:
         type(root.value).__name__.removeprefix("FSDP"),
         **({} if adapter is None else _describe_base(root.value, adapter)),
     )
-    file_name = "config.json" if adapter is None else "adapter_config.json"
-    return functools.partial(_amend, file_name, record, any(p.swapped for p in patched.values()))
+    config, file_name = (model.config, "config.json") if adapter is None else (adapter, "adapter_config.json")
+    mask = fields_to_mask(config) if any(p.swapped for p in patched.values()) else []
+    return functools.partial(_amend, file_name, record, mask)
 
 
-def _amend(file_name: str, record: Record, swapped: bool, folder: Path) -> None:
+def _amend(file_name: str, record: Record, mask: list[str], folder: Path) -> None:
     path = folder / file_name
     stock, _ = extract(json.loads(path.read_bytes()), str(path))
-    config = embed(stock, record, stop_stock_loaders=swapped)
-    path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(embed(stock, record, mask), indent=2) + "\n", encoding="utf-8")
 
 
 def _describe_base(base: Any, adapter: Any) -> dict[str, Any]:

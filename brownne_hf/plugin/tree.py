@@ -74,7 +74,7 @@ def grow(model: nn.Module) -> Node:
 
 
 def unwrap(module: nn.Module) -> list[nn.Module]:
-    """What `module` wraps, or itself. PEFT's `modules_to_save` holds several copies; the original is first."""
+    """What `module` wraps, or itself. PEFT's `modules_to_save` holds the original, then its copies."""
     for name in lineage(type(module)):
         inner = [module._modules.get(attribute) for attribute in _WRAPPERS.get(name, ())]
         copies = [

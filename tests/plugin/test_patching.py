@@ -192,3 +192,15 @@ def test_import_and_patch_load_no_heavy_library():
         "print(sorted(heavy & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_an_activation_that_is_not_elementwise_is_refused(families):
+    class Gated(nn.Module):
+        def forward(self, x):
+            gate, up = x.chunk(2, dim=-1)
+            return gate.relu() * up
+
+    model = families["llama"].build()
+    model.layers[0].mlp.act_fn = Gated()
+    with pytest.raises(ValueError, match="Gated does not map one tensor"):
+        patch(model, [0])

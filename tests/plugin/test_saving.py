@@ -241,11 +241,10 @@ def test_read_adapter_gives_the_real_config_and_the_record(base, lora, out):
     assert [activation.alpha for activation in record.activations] == [0.2]
 
 
+NAME = "bert.encoder.layer.1.intermediate.intermediate_act_fn"
 FORMAT_1 = {
     "format_version": 1,
-    "activations": [
-        {"name": "bert.encoder.layer.1.intermediate.intermediate_act_fn", "alpha": 0.2, "n": 3, "v": 1.0, "base": "relu"}
-    ],
+    "activations": [{"name": NAME, "alpha": 0.2, "n": 3, "v": 1.0, "base": "relu"}],
     "model_class": "BertForSequenceClassification",
     "labels": None,
     "problem_type": None,
@@ -253,7 +252,7 @@ FORMAT_1 = {
     "vocab_size": None,
     "base_revision": None,
     "masked": {"transformers_weights": None, "hidden_act": "gelu"},
-}  # fmt: skip
+}
 
 
 def test_the_stored_format_is_stable(bert, out):
@@ -288,3 +287,15 @@ def test_nothing_is_unpickled(base, lora, out):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"neither config\.json nor adapter_config\.json"):
         from_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="missing is neither a folder"):
+        from_pretrained(tmp_path / "missing")
+
+
+def test_an_adapter_whose_base_has_moved_is_saved_with_the_new_one(
+    base, lora, tmp_path, out, assert_comes_back
+):
+    model = lora(patch(base, [1]))
+    model.save_pretrained(out)
+    moved = (tmp_path / "base").rename(tmp_path / "moved")
+    from_pretrained(out, base_model=moved).save_pretrained(out)
+    assert_comes_back(model)

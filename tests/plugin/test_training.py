@@ -40,7 +40,9 @@ def watch_noise(model):
 @pytest.mark.parametrize("base", ["relu", "keep"])
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_checkpointing_changes_no_gradient(families, lora, ids, base, reentrant):
-    model = lora(patch(families["bert"].build("ForSequenceClassification"), [0, 2], alpha=0.1, base=base)).train()
+    model = lora(
+        patch(families["bert"].build("ForSequenceClassification"), [0, 2], alpha=0.1, base=base)
+    ).train()
     expected = gradients(model, ids)
     model.gradient_checkpointing_enable({"use_reentrant": reentrant})
     actual = gradients(model, ids)
@@ -61,11 +63,13 @@ def test_noise_keeps_its_law_and_the_dtype_in_half_precision(families, precision
     model = patch(families["bert"].build(intermediate_size=2048), [1], alpha=1.0).train()
     draws = watch_noise(model)
     with torch.autocast("cpu", torch.bfloat16, enabled=precision == "autocast"):
-        (model if precision == "autocast" else model.to(precision))(torch.randint(50, (4, 64)))[0].sum().backward()
+        (model if precision == "autocast" else model.to(precision))(torch.randint(50, (4, 64)))[
+            0
+        ].sum().backward()
     ((output, z),) = draws
     assert output.dtype == (torch.bfloat16 if precision == "autocast" else precision)
     assert z.std() == pytest.approx(1, abs=0.01)
-    # Of 524,288 normals, 33 are expected beyond four deviations; ones made from half-precision uniforms end near 3.
+    # Of 524,288 normals, 33 are expected beyond 4. Those made from half-precision uniforms end near 3.
     assert 15 < (z.abs() > 4).sum() < 60
     assert model.embeddings.word_embeddings.weight.grad.isfinite().all()
 
@@ -140,7 +144,9 @@ report = {}
 for when in ("before", "after"):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.GELU(), torch.nn.Linear(8, 1))
-    ddp = torch.nn.parallel.DistributedDataParallel(brownne_hf.patch(model, [0]) if when == "before" else model)
+    if when == "before":
+        brownne_hf.patch(model, [0])
+    ddp = torch.nn.parallel.DistributedDataParallel(model)
     if when == "after":
         brownne_hf.patch(ddp, [0])
     output = ddp(torch.ones(1, 4))
