@@ -20,7 +20,7 @@ def write_report(folder: Path, results: dict[str, Any]) -> None:
 
 
 def _paragraphs(results: dict[str, Any]) -> Iterator[str]:
-    verdict, *details, advice = map(plain, results["summary"])
+    verdict, *details, advice = results["summary"]
     yield f"# Does Brownian noise help {plain(results['title'])}?"
     yield f"**{verdict}** {' '.join(details)}"
     yield advice
