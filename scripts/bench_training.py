@@ -190,8 +190,12 @@ def contend(pipe: Any, job: str, name: str, settings: TrainSettings, steps: int)
     pipe.send(None)
     for step in range(steps):
         pipe.recv()
-        start = time.perf_counter()
-        pipe.send((work(step), time.perf_counter() - start))
+        # A quick step is repeated, so that waking up and the machine's moods weigh alike on everyone.
+        start, repeats = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - start) < 1:
+            tokens = work(step)
+            repeats += 1
+        pipe.send((tokens, seconds / repeats))
     pipe.recv()
     if job == "train" and name in ("ours", "default"):
         work(bench.largest_step(padded=name == "default"))

@@ -62,11 +62,10 @@ class BrownianReLU(nn.Module):
         base: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
-        _spread(n, v)
+        self._spread = _spread(n, v)
         self._ever_noisy = False
         self.alpha = alpha
-        self.n = int(n)
-        self.v = float(v)
+        self._n, self._v = int(n), float(v)
         self.base = base
         self.sampling = False
 
@@ -83,6 +82,14 @@ class BrownianReLU(nn.Module):
         self._ever_noisy |= alpha > 0
 
     @property
+    def n(self) -> int:
+        return self._n
+
+    @property
+    def v(self) -> float:
+        return self._v
+
+    @property
     def forward_std(self) -> float:
         """Deviation of the forward noise at `|x| = 1`."""
         return self.alpha
@@ -90,7 +97,7 @@ class BrownianReLU(nn.Module):
     @property
     def backward_std(self) -> float:
         """Deviation of the noise on the slope."""
-        return self.alpha * _spread(self.n, self.v)
+        return self.alpha * self._spread
 
     @property
     def noisy(self) -> bool:
@@ -105,7 +112,7 @@ class BrownianReLU(nn.Module):
         kept = None
         if self.base is not None:
             kept = self.base(x.clone() if getattr(self.base, "inplace", False) else x)
-        return _Brownian.apply(x, kept, self._alpha_tensor, _spread(self.n, self.v))
+        return _Brownian.apply(x, kept, self._alpha_tensor, self._spread)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}, n={self.n}, v={self.v}"
@@ -121,19 +128,19 @@ class _Brownian(torch.autograd.Function):
                 f"A Brownian ReLU needs a floating-point tensor, not {x.dtype}; call .float() on it."
             )
         keys = noise.draw_keys(2, x.device)
-        ctx.save_for_backward(x if kept is None else None, keys, alpha)
-        ctx.spread = spread
+        ctx.keys, ctx.alpha, ctx.spread = keys, alpha, spread
+        ctx.save_for_backward(x if kept is None else None)
         if _suits_kernel(x):
             return _kernels().forward(x, kept, keys.tolist()[0], alpha.item())
         return _on_device(noise.forward, x, kept, keys[0], alpha)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        x, keys, alpha = ctx.saved_tensors
+        (x,) = ctx.saved_tensors
         if _suits_kernel(grad):
-            dx = _kernels().backward(grad, x, keys.tolist()[1], alpha.item() * ctx.spread)
+            dx = _kernels().backward(grad, x, ctx.keys.tolist()[1], ctx.alpha.item() * ctx.spread)
         else:
-            dx = _on_device(noise.backward, grad, x, keys[1], alpha, ctx.spread)
+            dx = _on_device(noise.backward, grad, x, ctx.keys[1], ctx.alpha, ctx.spread)
         return dx, grad if x is None else None, None, None
 
 

@@ -16,7 +16,8 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba import float32, int32, uint32, uintp
+from llvmlite import ir
+from numba import float32, int16, int32, uint32, uintp
 from numba.extending import intrinsic, overload
 
 from . import noise
@@ -34,6 +35,9 @@ _GRAIN = 16384
 
 # numba's fallback thread pool aborts the process when two threads enter it at once.
 _POOL = threading.Lock()
+
+# numba keeps a thread count for each calling thread, and is slow to set it.
+_SETTING = threading.local()
 
 helper = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
@@ -57,27 +61,28 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def launch(*arguments: Any) -> None:
-        arrays = [_as_array(item) if isinstance(item, torch.Tensor) else item for item in arguments]
+        arrays = [as_array(item) if isinstance(item, torch.Tensor) else item for item in arguments]
         threads = torch.get_num_threads()
         if threads == 1:
             return compiled(False)(*arrays)
         with _POOL:
-            numba.set_num_threads(min(threads if arrays[0].size > _GRAIN else 1, _pool_size()))
+            _use_threads(threads if arrays[0].size > _GRAIN else 1)
             return compiled(True)(*arrays)
 
     return launch
 
 
-@functools.cache
-def _pool_size() -> int:
-    threads = torch.get_num_threads()
-    numba.get_num_threads()  # Starts the pool, which resets the OpenMP thread count that torch shares.
-    torch.set_num_threads(threads)
-    return int(numba.config.NUMBA_NUM_THREADS)
+def _use_threads(count: int) -> None:
+    if getattr(_SETTING, "threads", None) != count:
+        own = torch.get_num_threads()
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        if torch.get_num_threads() != own:  # Starting the pool resets the OpenMP count that torch shares.
+            torch.set_num_threads(own)
+        _SETTING.threads = count
 
 
-def _as_array(tensor: torch.Tensor) -> Array:
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor.detach()).numpy()
+def as_array(tensor: torch.Tensor) -> Array:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def _bitcast(source: Any, target: Any) -> Any:
@@ -94,6 +99,27 @@ _float_of = _bitcast(uint32, float32)
 _bits_of = _bitcast(float32, uint32)
 
 
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+@intrinsic
+def _to_bf16(_: Any, value: Any) -> Any:
+    def by_hand(value: float) -> int:
+        bits = _bits_of(value)
+        nearest = uint32(bits + 0x7FFF + ((bits >> 16) & 1))
+        return int16((nearest if value == value else uint32(0x7FC00000)) >> 16)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # Without the instruction, LLVM would call a routine that numba does not link.
+        if "+avx512bf16" not in context.codegen().magic_tuple()[2]:
+            return context.compile_internal(builder, by_hand, signature, arguments)
+        return builder.bitcast(builder.fptrunc(arguments[0], _BFloat()), ir.IntType(16))
+
+    return int16(float32), emit
+
+
 def load(array: Array, index: int) -> Any:
     """In a kernel: `array[index]`, with bf16 widened to fp32."""
 
@@ -105,7 +131,7 @@ def store(array: Array, index: int, value: float) -> None:
 # An unsigned index spares the check for negative ones, which would stop vectorisation.
 @overload(load, jit_options={"forceinline": True}, strict=False)
 def _load(array: Any, index: Any) -> Any:
-    if array.dtype == numba.int16:
+    if array.dtype == int16:
         return lambda array, index: _float_of(uint32(array[uintp(index)] << 16))
     return lambda array, index: array[uintp(index)]
 
@@ -116,11 +142,9 @@ def _store(array: Any, index: Any, value: Any) -> Any:
         array[uintp(index)] = value
 
     def rounded(array: Any, index: Any, value: Any) -> None:
-        bits = _bits_of(float32(value))
-        nearest = uint32(bits + 0x7FFF + ((bits >> 16) & 1))
-        array[uintp(index)] = (nearest if value == value else uint32(0x7FC00000)) >> 16
+        array[uintp(index)] = _to_bf16(float32(value))
 
-    return rounded if array.dtype == numba.int16 else plain
+    return rounded if array.dtype == int16 else plain
 
 
 @intrinsic

@@ -1,11 +1,13 @@
 """The Brownian formula on the CPU: `noise.forward` and `noise.backward`, each as one pass over memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numba import float32, prange
 from torch import Tensor
 
-from .jit import Array, helper, kernel, load, standard_normal, store
+from .jit import Array, as_array, helper, kernel, load, standard_normal, store
 
 # Threads take whole blocks, so an element meets the same instructions at any thread count.
 _BLOCK = 4096
@@ -14,24 +16,29 @@ _NATIVE = (torch.float32, torch.bfloat16, torch.float64)
 
 
 def forward(x: Tensor, kept: Tensor | None, key: int, alpha: float) -> Tensor:
-    dtype = x.dtype if kept is None else kept.dtype
-    out = _empty(x, dtype)
-    _forward(out.view(-1), _flat(x), None if kept is None else _flat(kept), key, np.float32(alpha))
-    return out.to(dtype)
+    return _run(_forward, x, kept, key, alpha, x.dtype if kept is None else kept.dtype)
 
 
 def backward(grad: Tensor, x: Tensor | None, key: int, deviation: float) -> Tensor:
-    out = _empty(grad, grad.dtype)
-    _backward(out.view(-1), _flat(grad), None if x is None else _flat(x), key, np.float32(deviation))
-    return out.to(grad.dtype)
+    return _run(_backward, grad, x, key, deviation, grad.dtype)
 
 
-def _empty(like: Tensor, dtype: torch.dtype) -> Tensor:
-    return like.new_empty(like.shape, dtype=dtype if dtype in _NATIVE else torch.float32)
+def _run(
+    launch: Callable[..., None],
+    first: Tensor,
+    second: Tensor | None,
+    key: int,
+    scale: float,
+    dtype: torch.dtype,
+) -> Tensor:
+    native = dtype in _NATIVE
+    out = first.new_empty(first.shape, dtype=dtype if native else torch.float32)
+    launch(_flat(out), _flat(first), None if second is None else _flat(second), key, np.float32(scale))
+    return out if native else out.to(dtype)
 
 
-def _flat(x: Tensor) -> Tensor:
-    return (x if x.dtype in _NATIVE else x.float()).ravel()
+def _flat(x: Tensor) -> Array:
+    return as_array((x if x.dtype in _NATIVE else x.float()).contiguous()).ravel()
 
 
 @helper

@@ -1,6 +1,6 @@
 """The fast path: a BERT-like classifier's own weights, run on real tokens only.
 
-`encoder` states the computation once, in four operations. `portable` gives those in plain torch, for any
+`encoder` states the computation once, in a few operations. `portable` gives those in plain torch, for any
 device, and `cpu` as fused kernels.
 """
 

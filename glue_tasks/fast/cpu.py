@@ -21,16 +21,24 @@ def pack(attention_mask: Tensor) -> Packing:
     return Packing.of(attention_mask).rounded_up()
 
 
+def dropout(x: Tensor, rate: float) -> Tensor:
+    if not rate:
+        return x
+    factors = torch.empty_like(x)
+    token_kernels.fill_mask(factors, _mask(rate))
+    return factors.mul_(x)
+
+
 def gelu(x: Tensor) -> Tensor:
     return _Gelu.apply(x)
 
 
-def attend(qkv: Tensor, packing: Packing, heads: int, dropout: float, first_only: bool) -> Tensor:
-    return _Attend.apply(qkv, _plan(packing, heads, first_only), _mask(dropout), first_only)
+def attend(qkv: Tensor, packing: Packing, heads: int, rate: float, first_only: bool) -> Tensor:
+    return _Attend.apply(qkv, _plan(packing, heads, first_only), _mask(rate), first_only)
 
 
-def add_and_normalise(update: Tensor, residual: Tensor, norm: nn.LayerNorm, dropout: float) -> Tensor:
-    return _AddAndNormalise.apply(update, residual, norm, _mask(dropout))
+def add_and_normalise(update: Tensor, residual: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
+    return _AddAndNormalise.apply(update, residual, norm, _mask(rate))
 
 
 @functools.lru_cache(maxsize=1)

@@ -71,7 +71,14 @@ class FastClassifier(nn.Module):
         padded = {"input_ids": input_ids, "position_ids": positions}
         if token_type_ids is not None and hasattr(embeddings, "token_type_embeddings"):
             padded["token_type_ids"] = token_type_ids
-        x = embeddings(**{name: packing.pack(ids)[None] for name, ids in padded.items()})[0]
+        # The module ends with torch's dropout, which on a CPU takes longer than all the rest of it.
+        rate, training = _rate(embeddings.dropout), embeddings.dropout.training
+        embeddings.dropout.training = False
+        try:
+            x = embeddings(**{name: packing.pack(ids)[None] for name, ids in padded.items()})[0]
+        finally:
+            embeddings.dropout.training = training
+        x = self.operations.dropout(x, rate)
         return backbone.embeddings_project(x) if hasattr(backbone, "embeddings_project") else x
 
 

@@ -24,12 +24,12 @@ class Packing:
         return cls(mask.flatten().nonzero().flatten(), starts, mask)
 
     def rounded_up(self) -> "Packing":
-        """With about 1% of filler tokens at the end, which belong to no row.
+        """With a few filler tokens at the end, which belong to no row.
 
         oneDNN generates code for each new matrix shape, which takes longer than a small product.
         """
         tokens = len(self.source)
-        step = max(8, 2 ** tokens.bit_length() // 64)
+        step = max(8, 2 ** tokens.bit_length() // 128)
         return Packing(torch.nn.functional.pad(self.source, (0, -tokens % step)), self.starts, self.mask)
 
     def pack(self, padded: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""CPU kernels that treat each token alone: GELU, and dropout, residual and LayerNorm in one pass."""
+"""CPU kernels that treat each token alone: dropout, GELU, and dropout + residual + LayerNorm."""
 
 import math
 from typing import NamedTuple
@@ -24,6 +24,14 @@ class Mask(NamedTuple):
 @helper
 def mask_factor(mask: Mask, index: int) -> float:
     return mask.boost if random_bits(mask.key, index) >= mask.cut else float32(0)
+
+
+@kernel
+def fill_mask(out: Array, mask: Mask) -> None:
+    for token in prange(len(out)):
+        line, at = out[token], np.int64(token) * out.shape[1]
+        for i in range(line.size):
+            store(line, i, mask_factor(mask, at + i))
 
 
 @helper
