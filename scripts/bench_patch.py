@@ -40,7 +40,7 @@ def peak_megabytes(call: Callable[[], object]) -> float:
     """The most memory that tensors made during the call hold at one time. Weights are not counted."""
     with torch.profiler.profile(profile_memory=True) as profile:
         call()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(itertools.accumulate(event.nbytes() for event in events)) / 1e6
 

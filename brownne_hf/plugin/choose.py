@@ -110,7 +110,7 @@ def _check_patchable(stack: Stack, index: int, alphas: dict[int, float], subject
 def _with_alphas(choice: Any, alpha: float, asked: str) -> list[tuple[Any, float]]:
     if isinstance(choice, Mapping):
         entries = list(choice.items())
-    elif isinstance(choice, Iterable) and not isinstance(choice, str) and getattr(choice, "ndim", 1):
+    elif isinstance(choice, Iterable) and not isinstance(choice, str) and getattr(choice, "ndim", None) != 0:
         entries = [(entry, alpha) for entry in choice]
     else:
         entries = [(choice, alpha)]

@@ -203,7 +203,7 @@ def _tower(stack: Stack) -> Node | None:
 
 
 def _is_pretrained(node: Node) -> bool:
-    return "PreTrainedModel" in lineage(type(node.value))
+    return "PreTrainedModel" in lineage(node.value)
 
 
 def _plain_stack(root: Node) -> list[Stack]:

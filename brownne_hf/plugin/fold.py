@@ -39,7 +39,7 @@ def fold_patch(model: nn.Module, example_inputs: Mapping[str, Any] | Tensor, sca
         raise ValueError(
             f"scale={scale!r}: it must be a power of two, such as 256, so that no weight is rounded."
         )
-    if any("BaseTunerLayer" in lineage(type(module)) for module in model.modules()):
+    if any("BaseTunerLayer" in lineage(module) for module in model.modules()):
         raise ValueError(
             "The model still holds PEFT layers; call merge_and_unload() before folding the patch."
         )
@@ -116,7 +116,7 @@ class _Traced(Exception):
 
 
 def _output_axis(module: nn.Module) -> int | None:
-    axis = next((_OUTPUT_AXIS[name] for name in lineage(type(module)) if name in _OUTPUT_AXIS), None)
+    axis = next((_OUTPUT_AXIS[name] for name in lineage(module) if name in _OUTPUT_AXIS), None)
     return axis if axis is not None and module.weight.is_floating_point() else None  # type: ignore[operator]
 
 

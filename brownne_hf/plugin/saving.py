@@ -46,7 +46,7 @@ def stop_recording(module: nn.Module) -> None:
 
 
 def _can_save(module: object) -> bool:
-    return any(name in _CALLED_WHILE_SAVING for name in lineage(type(module)))
+    return any(name in _CALLED_WHILE_SAVING for name in lineage(module))
 
 
 def _wrap_saving(model: nn.Module) -> None:
@@ -92,7 +92,7 @@ def _enlist(holder: nn.Module) -> None:
     _wrap_saving(holder)
     # In `model.save_pretrained(path, state_dict=model.state_dict())` Python has already fetched the stock
     # method, which will not ask for the weights again. So look once more from a method that it does call.
-    name = next(_CALLED_WHILE_SAVING[base] for base in lineage(type(holder)) if base in _CALLED_WHILE_SAVING)
+    name = next(_CALLED_WHILE_SAVING[base] for base in lineage(holder) if base in _CALLED_WHILE_SAVING)
     vars(holder)[name] = functools.partial(_enlist_and_call, holder, name)
 
 
@@ -103,7 +103,7 @@ def _enlist_and_call(holder: nn.Module, name: str, *args: Any, **kwargs: Any) ->
 
 
 def _saves_adapters(model: Any) -> bool:
-    return "PeftModel" in lineage(type(model)) or getattr(model, "_hf_peft_config_loaded", False)
+    return "PeftModel" in lineage(model) or getattr(model, "_hf_peft_config_loaded", False)
 
 
 def _intercept_configs(model: Any, folder: Path) -> list[Any]:

@@ -75,7 +75,7 @@ def grow(model: nn.Module) -> Node:
 
 def unwrap(module: nn.Module) -> list[nn.Module]:
     """What `module` wraps, or itself. PEFT's `modules_to_save` holds the original, then its copies."""
-    for name in lineage(type(module)):
+    for name in lineage(module):
         inner = [module._modules.get(attribute) for attribute in _WRAPPERS.get(name, ())]
         copies = [
             copy
@@ -88,10 +88,9 @@ def unwrap(module: nn.Module) -> list[nn.Module]:
     return [module]
 
 
-@functools.cache
-def lineage(cls: type) -> tuple[str, ...]:
-    """The names of a class and its bases."""
-    return tuple(base.__name__ for base in cls.__mro__)
+def lineage(value: object) -> list[str]:
+    """The names of an object's class and its bases."""
+    return [base.__name__ for base in type(value).__mro__]
 
 
 def _grow(name: str, value: Any, parent: Node | None) -> Node:
