@@ -51,9 +51,11 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """
 
     @functools.cache
-    def compiled(parallel: bool) -> Callable[..., None]:
+    def compiled(parallel: bool, *kinds: Any) -> Callable[..., None]:
+        # Each variant is cached under its own name. numba's index does not tell parallel from serial, and
+        # two processes that add to it at once can each file their code under the other's types.
         twin = types.FunctionType(function.__code__, function.__globals__)
-        twin.__qualname__ = f"{function.__name__}_{'parallel' if parallel else 'serial'}_{_HELPERS:x}"
+        twin.__qualname__ = f"{function.__name__}_{zlib.crc32(repr((parallel, kinds)).encode(), _HELPERS):x}"
         dispatcher = numba.njit(parallel=parallel, **_OPTIONS)(twin)
         with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
             dispatcher.enable_caching()
@@ -62,22 +64,22 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(function)
     def launch(*arguments: Any) -> None:
         arrays = [as_array(item) if isinstance(item, torch.Tensor) else item for item in arguments]
-        threads = torch.get_num_threads()
+        threads = torch.get_num_threads() if arrays[0].size > _GRAIN else 1
+        run = compiled(threads > 1, *[getattr(item, "dtype", None) for item in arrays])
         if threads == 1:
-            return compiled(False)(*arrays)
+            return run(*arrays)
         with _POOL:
-            _use_threads(threads if arrays[0].size > _GRAIN else 1)
-            return compiled(True)(*arrays)
+            _use_threads(threads)
+            return run(*arrays)
 
     return launch
 
 
 def _use_threads(count: int) -> None:
     if getattr(_SETTING, "threads", None) != count:
-        own = torch.get_num_threads()
         numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
-        if torch.get_num_threads() != own:  # Starting the pool resets the OpenMP count that torch shares.
-            torch.set_num_threads(own)
+        if torch.get_num_threads() != count:  # Starting the pool resets the OpenMP count that torch shares.
+            torch.set_num_threads(count)
         _SETTING.threads = count
 
 

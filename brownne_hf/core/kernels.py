@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from numba import float32, prange
+from numba import float32, int64, prange
 from torch import Tensor
 
 from .jit import Array, as_array, helper, kernel, load, standard_normal, store
@@ -43,7 +43,7 @@ def _flat(x: Tensor) -> Array:
 
 @helper
 def _block(index: int, size: int) -> range:
-    start = np.int64(index) * _BLOCK
+    start = int64(index) * _BLOCK
     return range(start, min(start + _BLOCK, size))
 
 

@@ -29,7 +29,8 @@ def draw_keys(count: int, device: torch.device | str = "cpu") -> Tensor:
 def random_bits(key: Tensor, index: Tensor) -> Tensor:
     """32 random bits for each index: a multiply-xorshift hash, with the key's upper half added midway."""
     bits = (key + index) & _WORD
-    for (multiplier, shift), addend in zip(HASH_ROUNDS, (0, key >> 32, 0), strict=True):
+    addends: tuple[Tensor | int, ...] = (0, key >> 32, 0)
+    for (multiplier, shift), addend in zip(HASH_ROUNDS, addends, strict=True):
         bits = (bits * multiplier + addend) & _WORD
         bits = bits ^ (bits >> shift)
     return bits

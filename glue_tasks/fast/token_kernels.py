@@ -22,7 +22,7 @@ class Mask(NamedTuple):
 
 
 @helper
-def mask_factor(mask: Mask, index: int) -> float:
+def mask_factor(mask: Mask, index: int) -> np.float32:
     return mask.boost if random_bits(mask.key, index) >= mask.cut else float32(0)
 
 

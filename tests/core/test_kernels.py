@@ -54,6 +54,18 @@ def test_result_does_not_depend_on_the_thread_count(threads, dtype):
     assert all(torch.equal(result, results[0]) for result in results)
 
 
+def test_a_processor_without_bf16_instructions_rounds_alike(tmp_path):
+    program = """
+import torch
+from brownne_hf.core.kernels import forward
+x = torch.cat([torch.randn(5000), torch.tensor([torch.nan])]).bfloat16()
+expected = forward(x.float(), None, 7, 0.01).bfloat16()
+torch.testing.assert_close(forward(x, None, 7, 0.01), expected, atol=0, rtol=0, equal_nan=True)
+"""
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
+
+
 def test_python_threads_may_call_at_once(threads):
     threads(2)
     x = torch.randn(100_000)
@@ -80,9 +92,9 @@ def test_forked_dataloader_workers_can_draw_after_their_parent(threads):
 
 def test_a_new_process_finds_the_kernel_on_disk_and_keeps_its_thread_count(threads):
     threads(2)
-    brownian_relu(torch.ones(10))
+    brownian_relu(torch.ones(99999))
     program = (
-        "import torch, brownne_hf; torch.set_num_threads(3); brownne_hf.brownian_relu(torch.ones(10));"
+        "import torch, brownne_hf; torch.set_num_threads(3); brownne_hf.brownian_relu(torch.ones(99999));"
         "print('threads', torch.get_num_threads())"
     )
     environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}

@@ -131,6 +131,17 @@ def test_gradient_with_dropout_is_the_slope_of_the_same_draw(build):
     assert (values[0] - values[1]) / 2e-3 == pytest.approx(norm.item(), rel=2e-3)
 
 
+def test_threads_change_neither_dropout_nor_gradients(build):
+    model, inputs, before = build(dropout=0.1), batch([70, 3, 41] * 6), torch.get_num_threads()
+    results = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        torch.manual_seed(3)
+        results.append(logits_and_gradients(FastClassifier(model, torch.float32), model, inputs))
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
 def test_checkpointing_changes_no_gradient_with_noise_and_dropout_on(build):
     model, inputs = brownne_hf.patch(build(dropout=0.1), layers=[1], alpha=0.1), batch([19, 4])
     results = []
