@@ -107,7 +107,7 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         """The trainable weights and the optimiser's memory of each. Nothing frozen."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for name, weight in self.weights.items():
             entries = {"weight": weight, **self.optimizer.state.get(weight, {})}
             tensors |= {f"{name}/{kind}": tensor.detach() for kind, tensor in entries.items()}

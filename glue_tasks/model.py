@@ -54,7 +54,7 @@ def build_model(settings: TrainSettings, schema: Schema, labels: np.ndarray) -> 
     start = read_start(settings)
     if settings.model_name_or_path is None:
         name = start and start.config.base_model_name_or_path
-        revision = settings.model_revision or (start and start.record and start.record.base_revision)
+        revision = settings.model_revision or (start.record.base_revision if start and start.record else None)
         settings = replace(settings, model_name_or_path=name or DEFAULT_MODEL, model_revision=revision)
     torch.manual_seed(0)  # Only `draw_weights` depends on the seed.
     backbone = load_backbone(str(settings.model_name_or_path), settings, schema)

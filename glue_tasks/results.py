@@ -47,9 +47,9 @@ def save_run(folder: Path, outcome: Outcome) -> run_folder.Run:
     for split, examples in (data.validation | data.test).items():
         write_predictions(folder / f"{split}_predictions.csv", examples, outcome.logits[split], schema)
     figures.learning_curve(folder / run_folder.CURVE, outcome.progress.losses, results)
-    split = next(iter(data.validation), None)
-    if split and schema.label_names and (labels := data.validation[split].labels) is not None:
-        predictions = predictions_of(outcome.logits[split])
+    first = next(iter(data.validation), None)
+    if first and schema.label_names and (labels := data.validation[first].labels) is not None:
+        predictions = predictions_of(outcome.logits[first])
         figures.confusion(folder / run_folder.CONFUSION, predictions, labels, schema.label_names)
     (folder / run_folder.CARD).write_text(model_card(results), encoding="utf-8")
     write_json(folder / run_folder.RESULTS, results)

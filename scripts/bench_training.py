@@ -223,7 +223,8 @@ def race(job: str, settings: TrainSettings, steps: int) -> Iterator[str]:
     speeds, peaks = tokens / seconds, turn()
     for name, speed, peak in zip(pipes, speeds, peaks, strict=True):
         memory = "" if name == "floor" else f"{peak:6,.0f} MB (ours {peaks[0] / peak:.0%})"
-        yield f"{settings.task_name:5} {name:17}{speed:6,.0f} tokens/s (ours {speeds[0] / speed:5.2f}x) {memory}"
+        gain = speeds[0] / speed
+        yield f"{settings.task_name:5} {name:17}{speed:6,.0f} tokens/s (ours {gain:5.2f}x) {memory}"
 
 
 def main() -> None:

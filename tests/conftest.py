@@ -1,7 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# The tests' tensors are small, and pytest's workers already share the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "passive"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -130,7 +130,7 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_weights(trained, fla
     generator, arguments, statuses = random.Random(0), ["train", *flags(**settings, output_dir="out")], []
     while 0 not in statuses:
         moment = ("in a save", "anywhere")[len(statuses) % 2]
-        lines = generator.randrange(500, 1500) + 100 * len(statuses)
+        lines = generator.randrange(1000, 2000) + 300 * len(statuses)
         child = multiprocessing.get_context("fork").Process(
             target=run_until_killed, args=([*arguments, moment], lines)
         )

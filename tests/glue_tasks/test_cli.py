@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,15 @@ print(sorted({"torch", "transformers", "datasets"} & sys.modules.keys()))
 def test_a_bad_flag_is_a_message_and_a_failing_status(capsys, flags, message):
     assert main(["train", "--task_name", "demo", *flags]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("recipes/*.json")), ids=lambda p: p.stem
+)
+def test_the_shipped_recipes_are_valid_settings(path):
+    settings = parse("train", ["--config", str(path)])
+    settings.check()
+    assert path.stem == f"long_{settings.task_name}"
 
 
 def test_flags_override_a_settings_file(tmp_path):
