@@ -151,4 +151,4 @@ def _not_found(table: Table, problem: str, flag: str) -> UserError:
     message = f"{table.name} has {problem}. Its columns are {quoted(table.columns, 30)}; choose with {flag}."
     if table.name.lower().endswith((".csv", ".tsv", ".tab", ".txt")):
         message += " If the file has no header, name its columns in order with --column_names."
-    return UserError(message)
+    return UserError(" ".join([message, *table.notes]))

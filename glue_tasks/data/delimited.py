@@ -28,7 +28,7 @@ class _Dialect:
 def read_delimited(path: Path, column_names: tuple[str, ...] = ()) -> Table:
     """Open a delimited file. With `column_names` it has no header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    dialect = _find_dialect(path)
+    dialect = _find_dialect(path, one_column=len(column_names) == 1)
     head = _head(path, dialect)
     if not head:
         next(_records(path, dialect), None)  # raises if the very first row is malformed
@@ -113,7 +113,7 @@ def _head(path: Path, dialect: _Dialect) -> list[Row]:
     return head
 
 
-def _find_dialect(path: Path) -> _Dialect:
+def _find_dialect(path: Path, *, one_column: bool) -> _Dialect:
     """Choose the separator that cuts the most rows into one number of cells; the suffix breaks ties."""
 
     def agreement(separator: str) -> float:
@@ -124,7 +124,7 @@ def _find_dialect(path: Path) -> _Dialect:
     usual = "," if path.suffix.lower() == ".csv" else "\t"
     shares = {separator: agreement(separator) for separator in dict.fromkeys([usual, *_SEPARATORS])}
     best = max(shares, key=shares.__getitem__)
-    dialect = _Dialect(best if shares[best] > 0.5 else usual, quoting=True)
+    dialect = _Dialect(best if shares[best] > 0.5 and not one_column else usual, quoting=True)
     if dialect.separator == "\t" and not _is_quoted(path, dialect):
         return replace(dialect, quoting=False)
     return dialect

@@ -1,5 +1,6 @@
 import csv
 import io
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -77,6 +78,11 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, texts):
 
 def test_a_file_without_a_header_keeps_its_first_row(load, spelled):
     assert spelled(load('pos,"Good, cheap"\nneg,Café; bad\n', column_names=("label", "text"))) == ROWS
+
+
+def test_a_plain_list_of_texts_is_one_column_whatever_its_punctuation(write):
+    table = read_delimited(Path(write("Good, cheap\nSlow, dear\n", "texts.txt")), ("text",))
+    assert [cells for _, cells in table.rows()] == [["Good, cheap"], ["Slow, dear"]]
 
 
 def test_a_long_text_is_read_whole(load):
