@@ -10,12 +10,12 @@ from typing import Any
 
 import tyro
 
-from glue_tasks.compare_settings import CompareSettings
+from glue_tasks.compare.settings import CompareSettings
 from glue_tasks.errors import Stopped, UserError
 from glue_tasks.run_folder import check_folder
 from glue_tasks.settings import TrainSettings
 from glue_tasks.settings_file import stored_flags
-from glue_tasks.settings_shipping import ExportSettings, PredictSettings
+from glue_tasks.shipping.settings import ExportSettings, PredictSettings
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class _Command:
 
 
 _COMMANDS = {
-    "train": _Command(TrainSettings, "glue_tasks.train"),
-    "predict": _Command(PredictSettings, "glue_tasks.predict"),
-    "export": _Command(ExportSettings, "glue_tasks.export"),
-    "compare": _Command(CompareSettings, "glue_tasks.compare"),
+    "train": _Command(TrainSettings, "glue_tasks.training.command"),
+    "predict": _Command(PredictSettings, "glue_tasks.shipping.predict"),
+    "export": _Command(ExportSettings, "glue_tasks.shipping.export"),
+    "compare": _Command(CompareSettings, "glue_tasks.compare.command"),
 }
 
 
@@ -49,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name == "train":
             check_folder(settings)
         _show_messages()
+        _quieten_transformers()
         getattr(importlib.import_module(_COMMANDS[name].module), name)(settings)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -94,5 +95,15 @@ def _show_messages() -> None:
     logger.handlers = [_AboveProgressBar()]
     logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-    # transformers would report the new head as missing weights, at length, on every run.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+
+def _quieten_transformers() -> None:
+    """It would report the new head as missing weights, at length, on every run. Downloads keep their bars."""
+    import transformers
+    from huggingface_hub.utils import enable_progress_bars
+
+    if "TRANSFORMERS_VERBOSITY" not in os.environ:
+        transformers.logging.set_verbosity_error()
+    if transformers.logging.is_progress_bar_enabled():
+        transformers.logging.disable_progress_bar()
+        enable_progress_bars()

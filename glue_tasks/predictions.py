@@ -21,7 +21,7 @@ def prediction_columns(logits: np.ndarray, schema: Schema) -> dict[str, list[Any
     if schema.label_names is None:
         return {"prediction": _shortest(logits[:, 0])}
     columns = {"prediction": [schema.label_names[index] for index in logits.argmax(1)]}
-    probabilities = softmax(logits.astype(np.float64), axis=1).round(6).T.tolist()
+    probabilities = map(_shortest, softmax(logits, axis=1).T)
     return columns | {
         f"probability_{name}": p for name, p in zip(schema.label_names, probabilities, strict=True)
     }
@@ -50,4 +50,4 @@ def inert(cell: Any) -> Any:
 
 def _shortest(scores: np.ndarray) -> list[float]:
     """fp32 numbers with the digits that they have: 3.8, not 3.799999952316284."""
-    return [float(str(score)) for score in scores.astype(np.float32)]
+    return scores.astype(np.float32).astype(str).astype(float).tolist()

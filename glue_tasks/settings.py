@@ -2,15 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from glue_tasks.data.settings import DataSettings
+from glue_tasks.data.settings import DataSettings, Rules, check_rules
 from glue_tasks.errors import UserError
-
-Rules = Mapping[str, tuple[Callable[[Any], bool], str]]
 
 _POSITIVE = (lambda value: 0 < value < math.inf, "a finite number above 0")
 _NOT_NEGATIVE = (lambda value: 0 <= value < math.inf, "a finite number, zero or more")
@@ -130,8 +127,6 @@ class TrainSettings(RunSettings, HardwareSettings, RecipeSettings, ModelSettings
         super().check()
         self.check_hardware()
         check_rules(self, _RULES)
-        if self.lora_target_modules and "" in self.lora_target_modules:
-            raise UserError("--lora_target_modules has an empty name; give names such as query value.")
         for flag in ("model_name_or_path", "init_adapter"):
             name = getattr(self, flag)
             if name is not None and not (Path(name).expanduser().is_dir() or _HUB_NAME.fullmatch(name)):
@@ -144,15 +139,6 @@ class TrainSettings(RunSettings, HardwareSettings, RecipeSettings, ModelSettings
             if (name := getattr(self, flag)) and Path(name).expanduser().is_dir()
         }
         return replace(self, **vars(super().resolved()) | folders)
-
-
-def check_rules(settings: object, rules: Rules) -> None:
-    """Raise UserError for the first flag that is set and breaks its rule."""
-    for flag, (allowed, rule) in rules.items():
-        value = getattr(settings, flag)
-        if value is not None and not allowed(value):
-            shown = " ".join(value) if isinstance(value, tuple) else value
-            raise UserError(f"--{flag} {shown}: it must be {rule}.")
 
 
 def _are_layers(words: tuple[str, ...]) -> bool:

@@ -22,7 +22,7 @@ from transformers import AutoModel, AutoTokenizer, RobertaConfig
 from glue_tasks.cli import main as brownne
 from glue_tasks.data.load import load_data
 from glue_tasks.data.settings import DataSettings
-from glue_tasks.encoding import encode
+from glue_tasks.model.encoding import encode
 
 TOKENIZER = "FacebookAI/roberta-base"
 

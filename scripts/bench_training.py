@@ -30,18 +30,18 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from glue_tasks.classifier import prepare_classifier
 from glue_tasks.cli import parse
 from glue_tasks.data.examples import Examples
 from glue_tasks.data.load import load_data
-from glue_tasks.encoding import encode
 from glue_tasks.fast.projection import PackedProjection, Projection
 from glue_tasks.hardware import start_hardware
-from glue_tasks.learner import Learner
-from glue_tasks.model import DEFAULT_MODEL, build_model
-from glue_tasks.recipe import choose_recipe
+from glue_tasks.model.build import DEFAULT_MODEL, build_model
+from glue_tasks.model.classifier import prepare_classifier
+from glue_tasks.model.encoding import encode
 from glue_tasks.settings import TrainSettings
-from glue_tasks.train import start_accelerator
+from glue_tasks.training.command import start_accelerator
+from glue_tasks.training.learner import Learner
+from glue_tasks.training.recipe import choose_recipe
 
 Work = Callable[[int], int]
 """Does the k-th batch, and returns its real tokens."""

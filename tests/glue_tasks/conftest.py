@@ -121,7 +121,7 @@ def flags(tiny_model, reviews):
 @pytest.fixture
 def trained(flags, tmp_path, monkeypatch):
     """Train with `flags` in this process, under tmp_path/runs, and return the Run."""
-    from glue_tasks.train import train
+    from glue_tasks.training.command import train
 
     monkeypatch.chdir(tmp_path)
     return lambda family="roberta", **changes: train(parse("train", flags(family, **changes)))
@@ -131,5 +131,5 @@ def trained(flags, tmp_path, monkeypatch):
 def _no_pictures(request, monkeypatch):
     """Drawing takes longer than a tiny model's training, so only tests marked `pictures` do it."""
     if not request.node.get_closest_marker("pictures") and "trained" in request.fixturenames:
-        monkeypatch.setattr("glue_tasks.figures.learning_curve", lambda *_: None)
-        monkeypatch.setattr("glue_tasks.figures.confusion", lambda *_: None)
+        monkeypatch.setattr("glue_tasks.training.figures.learning_curve", lambda *_: None)
+        monkeypatch.setattr("glue_tasks.training.figures.confusion", lambda *_: None)

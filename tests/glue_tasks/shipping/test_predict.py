@@ -9,10 +9,10 @@ from sklearn.metrics import accuracy_score, f1_score
 from transformers import AutoTokenizer
 
 import brownne_hf
-from glue_tasks import predict as module
 from glue_tasks.cli import parse
 from glue_tasks.errors import UserError
-from glue_tasks.inference import Predictor
+from glue_tasks.shipping import predict as module
+from glue_tasks.shipping.inference import Predictor
 
 TEXTS = ["the film was really quite good", "bad", "a very poor plot and story", "great", "the plot was awful"]
 TEXT_FILE = "text\n" + "\n".join(TEXTS)

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import get_scheduler
 
-from glue_tasks.classifier import Classifier
-from glue_tasks.encoding import Encoded
-from glue_tasks.recipe import Recipe, share_out
+from glue_tasks.model.classifier import Classifier
+from glue_tasks.model.encoding import Encoded
 from glue_tasks.settings import RecipeSettings
+from glue_tasks.training.recipe import Recipe, share_out
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glue_tasks.recipe import Recipe, choose_recipe, share_out
 from glue_tasks.settings import TrainSettings
+from glue_tasks.training.recipe import Recipe, choose_recipe, share_out
 
 
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 4), st.integers(1, 3))

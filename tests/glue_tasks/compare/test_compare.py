@@ -8,8 +8,8 @@ import pytest
 from brownne_hf.study import Setting, Trial
 from brownne_hf.study.splits import divide
 from glue_tasks.cli import main, parse
-from glue_tasks.compare import prepare_study
-from glue_tasks.train import train
+from glue_tasks.compare.command import prepare_study
+from glue_tasks.training.command import train
 
 NOISE = Setting(("1",), 0.3, 2, "relu")
 DROPOUT = Setting(dropout=0.3)
@@ -19,7 +19,7 @@ DROPOUT = Setting(dropout=0.3)
 def _in_scratch_without_pictures(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-    monkeypatch.setattr("glue_tasks.figures.learning_curve", lambda *_: None)
+    monkeypatch.setattr("glue_tasks.training.figures.learning_curve", lambda *_: None)
 
 
 @pytest.mark.parametrize(

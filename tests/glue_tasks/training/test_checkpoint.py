@@ -11,9 +11,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from glue_tasks import learner
 from glue_tasks.cli import main
 from glue_tasks.errors import Stopped, UserError
+from glue_tasks.training import learner
 
 CHECKPOINT = Path("out/checkpoint.safetensors")
 RESUME = ["train", "--resume_from_checkpoint", "out"]
@@ -105,11 +105,11 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
 
 
 def run_until_killed(arguments, lines):
-    """Die by SIGKILL after so many lines of the package's code, counted from the first checkpoint."""
+    """Die by SIGKILL after so many lines of the trainer's code, counted from the first checkpoint."""
 
     def trace(frame, event, _):
         nonlocal lines
-        if "glue_tasks" not in frame.f_code.co_filename or "fast" in frame.f_code.co_filename:
+        if not frame.f_globals.get("__name__", "").startswith(("glue_tasks.training", "brownne_hf.writing")):
             return None
         saving = frame.f_code.co_name == "replacing"
         lines -= CHECKPOINT.exists() and event == "line"
@@ -130,7 +130,7 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_weights(trained, fla
     generator, arguments, statuses = random.Random(0), ["train", *flags(**settings, output_dir="out")], []
     while 0 not in statuses:
         moment = ("in a save", "anywhere")[len(statuses) % 2]
-        lines = generator.randrange(1000, 2000) + 300 * len(statuses)
+        lines = generator.randrange(600, 1800) + 100 * len(statuses)
         child = multiprocessing.get_context("fork").Process(
             target=run_until_killed, args=([*arguments, moment], lines)
         )

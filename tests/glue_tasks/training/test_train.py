@@ -15,8 +15,8 @@ from sklearn.metrics import accuracy_score, f1_score
 import brownne_hf
 from glue_tasks.cli import main
 from glue_tasks.errors import UserError
-from glue_tasks.inference import load_model
-from glue_tasks.learner import Learner
+from glue_tasks.shipping.inference import load_model
+from glue_tasks.training.learner import Learner
 
 
 def weights(run):

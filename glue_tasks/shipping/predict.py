@@ -21,15 +21,15 @@ from glue_tasks.data.labels import BadLabelError, label_reader
 from glue_tasks.data.rows import Rows, pick
 from glue_tasks.data.table import Row, Table, quoted
 from glue_tasks.data.tasks import TASKS, Task
-from glue_tasks.encoding import count_cut_short, encode
 from glue_tasks.errors import UserError
-from glue_tasks.inference import Predictor
 from glue_tasks.metrics import FORMULAS, describe, metric_names, predictions_of
-from glue_tasks.prediction_files import Chunk, submission_name, write_submission, write_table
+from glue_tasks.model.encoding import count_cut_short, encode
 from glue_tasks.predictions import prediction_columns
 from glue_tasks.run_folder import Run, open_run
-from glue_tasks.settings_shipping import PredictSettings
-from glue_tasks.spread import spread_columns
+from glue_tasks.shipping.inference import Predictor
+from glue_tasks.shipping.prediction_files import Chunk, submission_name, write_submission, write_table
+from glue_tasks.shipping.settings import PredictSettings
+from glue_tasks.shipping.spread import spread_columns
 
 logger = logging.getLogger(__name__)
 

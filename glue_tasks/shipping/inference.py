@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from transformers import AutoTokenizer
 
 import brownne_hf
-from glue_tasks.classifier import Classifier, prepare_classifier
-from glue_tasks.data.examples import Examples
-from glue_tasks.encoding import encode
 from glue_tasks.errors import UserError
 from glue_tasks.hardware import start_hardware
+from glue_tasks.model.classifier import Classifier, prepare_classifier
 from glue_tasks.run_folder import Run
 from glue_tasks.settings import HardwareSettings
 
@@ -38,7 +35,3 @@ class Predictor:
         hardware = start_hardware(settings)
         model, tokenizer = load_model(run)
         return cls(prepare_classifier(model, hardware, settings), tokenizer)
-
-    def logits(self, examples: Examples) -> np.ndarray:
-        """Shaped (rows, outputs), in the rows' order. Inside `brownne_hf.sampling` they are noisy."""
-        return self.classifier.logits(encode(examples, self.tokenizer))

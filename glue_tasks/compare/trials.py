@@ -10,16 +10,16 @@ from tqdm.auto import trange
 
 import brownne_hf
 from brownne_hf.study import Setting, Trial
-from glue_tasks.classifier import prepare_classifier
-from glue_tasks.compare_dropout import DropoutDial
+from glue_tasks.compare.dropout import DropoutDial
 from glue_tasks.data.examples import Examples
-from glue_tasks.encoding import Encoded, encode
 from glue_tasks.hardware import Hardware
-from glue_tasks.learner import Learner
-from glue_tasks.model import Built, patch_model
-from glue_tasks.recipe import Recipe
+from glue_tasks.model.build import Built, patch_model
+from glue_tasks.model.classifier import prepare_classifier
+from glue_tasks.model.encoding import Encoded, encode
 from glue_tasks.settings import TrainSettings
-from glue_tasks.train import start_accelerator
+from glue_tasks.training.command import start_accelerator
+from glue_tasks.training.learner import Learner
+from glue_tasks.training.recipe import Recipe
 
 _TIMED_STEPS = 4
 

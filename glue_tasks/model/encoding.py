@@ -10,8 +10,8 @@ from torch import Tensor
 
 from glue_tasks.data.examples import Examples
 
-# The tokenizer's output takes some hundred bytes a token, so it is never held for all rows at once.
-_CHUNK = 1024
+# The tokenizer's output takes some hundred bytes a token, and larger chunks set off Python's collector.
+_CHUNK = 128
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,21 @@ from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 
 from glue_tasks import run_folder
-from glue_tasks.checkpoint import Progress, load_checkpoint
-from glue_tasks.classifier import prepare_classifier
 from glue_tasks.data.examples import Data
 from glue_tasks.data.load import load_data
-from glue_tasks.encoding import Encoded, count_cut_short, encode
 from glue_tasks.errors import UserError
 from glue_tasks.hardware import Hardware, start_hardware
-from glue_tasks.head import output_layer
-from glue_tasks.learner import Learner
-from glue_tasks.loop import run_loop
 from glue_tasks.metrics import metric_names, predictions_of, score
-from glue_tasks.model import build_model, describe_patch
-from glue_tasks.recipe import Recipe, choose_recipe
-from glue_tasks.results import Outcome, save_run
+from glue_tasks.model.build import build_model, describe_patch
+from glue_tasks.model.classifier import prepare_classifier
+from glue_tasks.model.encoding import Encoded, count_cut_short, encode
+from glue_tasks.model.head import output_layer
 from glue_tasks.settings import ModelSettings, TrainSettings
+from glue_tasks.training.checkpoint import Progress, load_checkpoint
+from glue_tasks.training.learner import Learner
+from glue_tasks.training.loop import run_loop
+from glue_tasks.training.recipe import Recipe, choose_recipe
+from glue_tasks.training.results import Outcome, save_run
 
 logger = logging.getLogger(__name__)
 

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 import brownne_hf
-from glue_tasks import figures, run_folder
-from glue_tasks.card import model_card
-from glue_tasks.checkpoint import Progress
-from glue_tasks.classifier import Classifier
+from glue_tasks import run_folder
 from glue_tasks.data.examples import Data
 from glue_tasks.metrics import LOWER_IS_BETTER, describe, predictions_of, score, score_baseline, score_classes
+from glue_tasks.model.classifier import Classifier
 from glue_tasks.predictions import write_predictions
-from glue_tasks.recipe import Recipe
 from glue_tasks.settings import TrainSettings
 from glue_tasks.storage import write_json
+from glue_tasks.training import figures
+from glue_tasks.training.card import model_card
+from glue_tasks.training.checkpoint import Progress
+from glue_tasks.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from brownne_hf.plugin import Record, read_adapter
-from glue_tasks.backbone import Backbone
 from glue_tasks.errors import UserError
-from glue_tasks.head import carry_over, output_layer_name
+from glue_tasks.model.backbone import Backbone
+from glue_tasks.model.head import carry_over, output_layer_name
 from glue_tasks.settings import ModelSettings
 
 logger = logging.getLogger(__name__)

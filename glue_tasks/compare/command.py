@@ -15,19 +15,19 @@ from scipy.special import log_softmax
 from brownne_hf.plugin import count_layers
 from brownne_hf.plugin.patched import PatchedActivation
 from brownne_hf.study import Metric, Plan, Rows, Setting, Team, Workload, parse_layer_sets, run_study
-from glue_tasks.compare_settings import CompareSettings
-from glue_tasks.compare_trials import Trials, with_setting
+from glue_tasks.compare.settings import CompareSettings
+from glue_tasks.compare.trials import Trials, with_setting
 from glue_tasks.data.examples import Data, Examples
 from glue_tasks.data.load import load_data
 from glue_tasks.data.splitting import text_groups
 from glue_tasks.errors import Stopped, UserError
 from glue_tasks.hardware import start_alone
 from glue_tasks.metrics import FORMULAS, LOWER_IS_BETTER, metric_names, predictions_of
-from glue_tasks.model import build_model, paper_layers, patch_model
-from glue_tasks.recipe import choose_recipe
+from glue_tasks.model.build import build_model, paper_layers, patch_model
 from glue_tasks.settings import ModelSettings, RecipeSettings, TrainSettings
 from glue_tasks.settings_file import as_flag
-from glue_tasks.train import describe_data
+from glue_tasks.training.command import describe_data
+from glue_tasks.training.recipe import choose_recipe
 
 logger = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from glue_tasks.checkpoint import Progress, save_checkpoint
 from glue_tasks.errors import Stopped, UserError
-from glue_tasks.learner import Learner
 from glue_tasks.metrics import describe
+from glue_tasks.training.checkpoint import Progress, save_checkpoint
+from glue_tasks.training.learner import Learner
 
 logger = logging.getLogger(__name__)
 

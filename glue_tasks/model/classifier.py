@@ -11,11 +11,11 @@ from peft.helpers import disable_input_dtype_casting
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from glue_tasks.encoding import Encoded
 from glue_tasks.errors import UserError
 from glue_tasks.fast import FastClassifier, obstacle
 from glue_tasks.hardware import Hardware
-from glue_tasks.head import output_layer
+from glue_tasks.model.encoding import Encoded
+from glue_tasks.model.head import output_layer
 from glue_tasks.settings import HardwareSettings
 
 # Enough to keep a processor busy, and few enough that a layer's activations stay in its cache.

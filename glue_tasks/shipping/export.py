@@ -17,20 +17,20 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
 from brownne_hf.plugin import fold_patch
-from glue_tasks.classifier import Classifier, StockClassifier
 from glue_tasks.data.builtin import task_tables
 from glue_tasks.data.delimited import read_delimited
 from glue_tasks.data.examples import Examples
 from glue_tasks.data.tasks import TASKS
-from glue_tasks.encoding import encode
 from glue_tasks.errors import UserError
-from glue_tasks.export_card import export_card, swaps_activations
 from glue_tasks.hardware import Hardware, start_hardware
-from glue_tasks.head import output_layer
-from glue_tasks.inference import load_model
+from glue_tasks.model.classifier import Classifier, StockClassifier
+from glue_tasks.model.encoding import encode
+from glue_tasks.model.head import output_layer
 from glue_tasks.run_folder import CARD, Run, open_run
 from glue_tasks.settings import HardwareSettings
-from glue_tasks.settings_shipping import EXPORT_RECORD, ExportSettings
+from glue_tasks.shipping.export_card import export_card, swaps_activations
+from glue_tasks.shipping.inference import load_model
+from glue_tasks.shipping.settings import EXPORT_RECORD, ExportSettings
 from glue_tasks.storage import read_json, write_json
 
 logger = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from glue_tasks.cli import parse
 from glue_tasks.data.examples import Schema
 from glue_tasks.errors import UserError
-from glue_tasks.head import output_layer
-from glue_tasks.model import build_model
+from glue_tasks.model.build import build_model
+from glue_tasks.model.head import output_layer
 
 OUTPUT = "base_model.model.classifier.out_proj.weight"
 

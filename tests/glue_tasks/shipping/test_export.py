@@ -9,9 +9,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import brownne_hf
-from glue_tasks import export as module
 from glue_tasks.cli import parse
 from glue_tasks.errors import UserError
+from glue_tasks.shipping import export as module
 
 TEXTS = ["the film was really quite good", "bad", "a very poor plot and story"]
 

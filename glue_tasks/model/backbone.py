@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from glue_tasks.data.examples import Schema
 from glue_tasks.errors import UserError
-from glue_tasks.head import carry_over, output_layer_name
+from glue_tasks.model.head import carry_over, output_layer_name
 from glue_tasks.settings import TrainSettings
 
 _TASK_LENGTH = 128

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 import brownne_hf
 from brownne_hf.plugin import count_layers, record_on_save
-from glue_tasks.adapter import Start, add_adapter, read_start
-from glue_tasks.backbone import Backbone, load_backbone
 from glue_tasks.data.examples import Schema
 from glue_tasks.errors import UserError
-from glue_tasks.head import TargetScale, output_layer
+from glue_tasks.model.adapter import Start, add_adapter, read_start
+from glue_tasks.model.backbone import Backbone, load_backbone
+from glue_tasks.model.head import TargetScale, output_layer
 from glue_tasks.settings import TrainSettings
 
 logger = logging.getLogger(__name__)

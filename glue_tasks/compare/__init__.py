@@ -1,0 +1,1 @@
+"""`brownne compare`: a study of the Brownian settings on one data set and model."""

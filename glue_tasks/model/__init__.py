@@ -1,0 +1,1 @@
+"""Building the patched LoRA classifier, and running texts through it."""

@@ -1,0 +1,1 @@
+"""`brownne predict` and `brownne export`: using a finished run."""

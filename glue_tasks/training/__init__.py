@@ -1,0 +1,1 @@
+"""`brownne train`: the recipe, the loop, checkpoints, and what a run writes."""
