@@ -27,9 +27,6 @@ Array = np.ndarray
 # NaN and infinity keep their meaning; sums may be reordered, which lets them vectorise.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy", "nogil": True}
 
-# numba's cache notices an edit to a kernel's own file, but not to the helpers compiled into it.
-_HELPERS = zlib.crc32(Path(__file__).read_bytes() + Path(noise.__file__).read_bytes())
-
 # Below this many elements, waking a second thread costs more than it saves.
 _GRAIN = 16384
 
@@ -55,7 +52,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         # Each variant is cached under its own name. numba's index does not tell parallel from serial, and
         # two processes that add to it at once can each file their code under the other's types.
         twin = types.FunctionType(function.__code__, function.__globals__)
-        twin.__qualname__ = f"{function.__name__}_{zlib.crc32(repr((parallel, kinds)).encode(), _HELPERS):x}"
+        variant = repr((parallel, kinds, _sources(Path(function.__code__.co_filename).parent)))
+        twin.__qualname__ = f"{function.__name__}_{zlib.crc32(variant.encode()):x}"
         dispatcher = numba.njit(parallel=parallel, **_OPTIONS)(twin)
         with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
             dispatcher.enable_caching()
@@ -73,6 +71,13 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
             return run(*arrays)
 
     return launch
+
+
+@functools.cache
+def _sources(folder: Path) -> int:
+    """numba's cache notices a change to a kernel's own file, but not to the helpers compiled into it."""
+    files = {*folder.glob("*.py"), Path(__file__), Path(noise.__file__)}
+    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))
 
 
 def _use_threads(count: int) -> None:
