@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from glue_tasks.cli import parse
@@ -35,6 +35,7 @@ from glue_tasks.data.examples import Examples
 from glue_tasks.data.load import load_data
 from glue_tasks.fast.projection import PackedProjection, Projection
 from glue_tasks.hardware import start_hardware
+from glue_tasks.model.adapter import new_config
 from glue_tasks.model.build import DEFAULT_MODEL, build_model
 from glue_tasks.model.classifier import prepare_classifier
 from glue_tasks.model.encoding import encode
@@ -84,7 +85,7 @@ class Bench:
     def stock(self, kind: str) -> Work:
         device, tuned = self.hardware.device, kind == "tuned"
         model = self.load_stock(self.hardware.dtype if tuned else torch.float32)
-        model = get_peft_model(model, LoraConfig(task_type="SEQ_CLS", r=8, lora_alpha=16)).train()
+        model = get_peft_model(model, new_config(model, self.settings)).train()
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         for weight in weights:
             weight.data = weight.data.float()
@@ -207,7 +208,9 @@ def race(job: str, settings: TrainSettings, steps: int) -> Iterator[str]:
     for name in CONTENDERS[job]:
         if not (settings.mixed_precision == "no" and "bf16" in name):
             pipes[name], theirs = multiprocessing.Pipe()
-            multiprocessing.Process(target=contend, args=(theirs, job, name, settings, steps)).start()
+            multiprocessing.Process(
+                target=contend, args=(theirs, job, name, settings, steps), daemon=True
+            ).start()
             theirs.close()
 
     def turn() -> list[Any]:

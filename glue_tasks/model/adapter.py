@@ -73,7 +73,7 @@ def add_adapter(backbone: Backbone, settings: ModelSettings, start: Start | None
     """The PEFT model, and whether its output layer was already trained on these labels."""
     model = backbone.model
     output = f"base_model.model.{output_layer_name(model)}."
-    config = _new_config(model, settings) if start is None else copy.deepcopy(start.config)
+    config = new_config(model, settings) if start is None else copy.deepcopy(start.config)
     config.modules_to_save = sorted({*backbone.own_modules, *(config.modules_to_save or ())})
     config.task_type, config.inference_mode = "SEQ_CLS", False
     config.base_model_name_or_path, config.revision = model.name_or_path, None
@@ -91,7 +91,7 @@ def add_adapter(backbone: Backbone, settings: ModelSettings, start: Start | None
     return adapted, _load_start(adapted, start, output, labels) or backbone.kept_output
 
 
-def _new_config(model: Any, settings: ModelSettings) -> LoraConfig:
+def new_config(model: Any, settings: ModelSettings) -> LoraConfig:
     modules = {name.rpartition(".")[2]: module for name, module in model.base_model.named_modules()}
     usual = next((names for names in _TARGETS if modules.keys() >= set(names)), _EVERY_LINEAR)
     targets = settings.lora_target_modules or usual
@@ -101,6 +101,7 @@ def _new_config(model: Any, settings: ModelSettings) -> LoraConfig:
         if absent := [target for target in targets if not any(name.endswith(f".{target}") for name in names)]:
             raise UserError(f"--lora_target_modules: {type(model).__name__} has no layer named {absent[0]}.")
     return LoraConfig(
+        task_type="SEQ_CLS",
         r=settings.lora_r or 8,
         lora_alpha=settings.lora_alpha or 16,
         target_modules=_as_peft_takes(targets),

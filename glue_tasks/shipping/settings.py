@@ -7,6 +7,7 @@ from tyro.conf import Positional
 
 from glue_tasks.data.settings import FileSettings, Rules, check_rules, require_file
 from glue_tasks.errors import UserError
+from glue_tasks.run_folder import open_run
 from glue_tasks.settings import HardwareSettings
 
 
@@ -38,6 +39,7 @@ class PredictSettings(HardwareSettings, FileSettings):
         self.check_hardware()
         check_rules(self, _PREDICT_RULES)
         require_file("test_file", self.test_file)
+        open_run(self.run_dir)
         if self.test_file is not None and (self.test_split_name or self.data_dir):
             raise UserError(
                 "--test_split_name and --data_dir stand in for --test_file. Keep one or the other."
@@ -75,6 +77,7 @@ class ExportSettings:
     def check(self) -> None:
         """Raise UserError for whatever is wrong that can be seen without loading anything."""
         check_rules(self, _EXPORT_RULES)
+        open_run(self.run_dir)
         folder = Path(self.output_dir).expanduser()
         if folder.exists() and not folder.is_dir():
             raise UserError(f"--output_dir {folder}: that is a file. Name a folder.")

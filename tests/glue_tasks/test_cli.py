@@ -17,6 +17,7 @@ from glue_tasks.cli import main
 assert main(["--help"]) == 0
 assert main(["train", "--train_file", "absent.csv"]) == 1
 assert main(["train", "--task_name", "demo", "--output_dir", "taken"]) == 1
+assert main(["predict", "taken"]) == 1
 with contextlib.suppress(SystemExit):
     main(["train", "--help"])
 print(sorted({"torch", "transformers", "datasets"} & sys.modules.keys()))
