@@ -9,6 +9,7 @@ from typing import Any, Literal
 from glue_tasks.data.settings import DataSettings, Rules, check_rules
 from glue_tasks.errors import UserError
 
+SEED_RULE = (lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
 _POSITIVE = (lambda value: 0 < value < math.inf, "a finite number above 0")
 _NOT_NEGATIVE = (lambda value: 0 <= value < math.inf, "a finite number, zero or more")
 _RATE = (lambda value: 0 <= value < 1, "at least 0 and below 1")
@@ -152,7 +153,7 @@ _RULES: Rules = {
     **dict.fromkeys(("per_device_train_batch_size", "gradient_accumulation_steps"), _POSITIVE),
     **dict.fromkeys(("alpha", "num_warmup_steps", "weight_decay", "max_grad_norm"), _NOT_NEGATIVE),
     **dict.fromkeys(("dropout", "lora_dropout"), _RATE),
-    "seed": (lambda value: 0 <= value < 2**32, "from 0 to 4294967295"),
+    "seed": SEED_RULE,
     "brownian_n": (lambda value: 0 <= value <= 100, "from 0 to 100"),
     "brownian_v": (math.isfinite, "a finite number"),
     "layers": (_are_layers, "whole numbers such as `7 10`, or `all`, or `none`"),

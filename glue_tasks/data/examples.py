@@ -58,3 +58,8 @@ class Data:
     test: dict[str, Examples]  # only what --test_file named
     notes: tuple[str, ...]  # sentences for the user: choices made, and what looks wrong
     held_out: bool = False  # whether the validation rows were split off the training rows
+
+    @property
+    def splits(self) -> dict[str, Examples]:
+        """Every set of rows by name, the training rows first."""
+        return {"train": self.train, **self.validation, **self.test}

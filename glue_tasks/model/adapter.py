@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from brownne_hf.plugin import Record, read_adapter
-from glue_tasks.errors import UserError
+from glue_tasks.errors import UserError, first_line
 from glue_tasks.model.backbone import Backbone
 from glue_tasks.model.head import carry_over, output_layer_name
 from glue_tasks.settings import ModelSettings
@@ -55,7 +55,7 @@ def read_start(settings: ModelSettings) -> Start | None:
         config, record = read_adapter(name)
         weights = load_file(cached_file(name, "adapter_model.safetensors"))
     except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(f"--init_adapter {name} did not load: {str(error).splitlines()[0]}") from error
+        raise UserError(f"--init_adapter {name} did not load: {first_line(error)}") from error
     if type(config) is not LoraConfig:
         raise UserError(f"--init_adapter {name} is a {config.peft_type.value} adapter; it must be LoRA.")
     fixed = {
@@ -82,7 +82,7 @@ def add_adapter(backbone: Backbone, settings: ModelSettings, start: Start | None
         adapted = get_peft_model(model, config, revision=settings.model_revision)
     except ValueError as error:
         raise UserError(
-            f"LoRA does not fit {type(model).__name__}: {str(error).splitlines()[0][:300]} "
+            f"LoRA does not fit {type(model).__name__}: {first_line(error)[:300]} "
             f"Check {'--lora_target_modules' if start is None else '--init_adapter'}."
         ) from error
     if start is None:

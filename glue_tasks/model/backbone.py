@@ -10,7 +10,7 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from glue_tasks.data.examples import Schema
-from glue_tasks.errors import UserError
+from glue_tasks.errors import UserError, first_line
 from glue_tasks.model.head import carry_over, output_layer_name
 from glue_tasks.settings import TrainSettings
 
@@ -56,7 +56,7 @@ def load_backbone(name: str, settings: TrainSettings, schema: Schema) -> Backbon
             output_loading_info=True,
         )
     except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = first_line(error)
         raise UserError(f"--model_name_or_path {name} did not load as a text classifier: {reason}") from error
     tokenizer.model_max_length = _max_length(model, tokenizer, settings, pair=len(schema.text_columns) == 2)
 

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from transformers import AutoTokenizer
 
 import brownne_hf
-from glue_tasks.errors import UserError
+from glue_tasks.errors import UserError, first_line
 from glue_tasks.hardware import start_hardware
 from glue_tasks.model.classifier import Classifier, prepare_classifier
 from glue_tasks.run_folder import Run
@@ -18,11 +18,10 @@ from glue_tasks.settings import HardwareSettings
 def load_model(run: Run) -> tuple[Any, Any]:
     """The patched PEFT model in fp32, and its tokenizer, which knows the run's maximum length."""
     try:
-        return brownne_hf.from_pretrained(run.folder, dtype=torch.float32), AutoTokenizer.from_pretrained(
-            run.folder
-        )
+        model = brownne_hf.from_pretrained(run.folder, dtype=torch.float32)
+        return model, AutoTokenizer.from_pretrained(run.folder)
     except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(f"The model in {run.folder} did not load: {str(error).splitlines()[0]}") from error
+        raise UserError(f"The model in {run.folder} did not load: {first_line(error)}") from error
 
 
 @dataclass(frozen=True)

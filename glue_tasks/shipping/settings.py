@@ -8,7 +8,7 @@ from tyro.conf import Positional
 from glue_tasks.data.settings import FileSettings, Rules, check_rules, require_file
 from glue_tasks.errors import UserError
 from glue_tasks.run_folder import open_run
-from glue_tasks.settings import HardwareSettings
+from glue_tasks.settings import SEED_RULE, HardwareSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +94,7 @@ EXPORT_RECORD = "export.json"
 
 _PREDICT_RULES: Rules = {
     "samples": (lambda value: 2 <= value <= 10_000, "from 2 to 10000"),
-    "seed": (lambda value: 0 <= value < 2**32, "from 0 to 4294967295"),
+    "seed": SEED_RULE,
 }
 _EXPORT_RULES: Rules = {
     "scale": (

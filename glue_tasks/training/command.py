@@ -56,7 +56,7 @@ def train(settings: TrainSettings) -> run_folder.Run:
     classifier = prepare_classifier(
         built.model, hardware, settings, gradient_checkpointing=settings.gradient_checkpointing
     )
-    splits = {"train": data.train, **data.validation, **data.test}
+    splits = data.splits
     encoded = {split: encode(examples, built.tokenizer) for split, examples in splits.items()}
     cut = {split: count_cut_short(splits[split], encoded[split], built.tokenizer) for split in splits}
     logger.info(
@@ -133,8 +133,7 @@ def _check_trackers(names: tuple[str, ...]) -> None:
 def describe_data(data: Data, labels: np.ndarray) -> None:
     for note in data.notes:
         logger.info("%s", note)
-    splits = {"train": data.train, **data.validation, **data.test}
-    logger.info("Rows: %s.", ", ".join(f"{len(examples):,} {split}" for split, examples in splits.items()))
+    logger.info("Rows: %s.", ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items()))
     if (classes := data.schema.label_names) is None:
         logger.info("Regression on %s, from %g to %g.", data.schema.label_column, labels.min(), labels.max())
         return
