@@ -89,7 +89,8 @@ def prepare_study(settings: CompareSettings) -> tuple[Workload, Plan]:
 
 def _rows(data: Data, settings: TrainSettings) -> tuple[Examples, Rows]:
     """Where `train` would hold out rows of its own accord, they go back, and the study cross-validates."""
-    examples = Examples.joined([data.train, next(iter(data.validation.values()))])
+    assert data.deciding is not None
+    examples = Examples.joined([data.train, data.validation[data.deciding]])
     assert examples.labels is not None
     sized = settings.validation_fraction or settings.max_train_samples or settings.max_eval_samples
     pooled = data.held_out and not sized and settings.train_fraction == 1

@@ -54,10 +54,15 @@ class Data:
 
     schema: Schema
     train: Examples
-    validation: dict[str, Examples]  # the first decides; empty after --train_on_all
+    validation: dict[str, Examples]  # empty after --train_on_all
     test: dict[str, Examples]  # only what --test_file named
     notes: tuple[str, ...]  # sentences for the user: choices made, and what looks wrong
     held_out: bool = False  # whether the validation rows were split off the training rows
+
+    @property
+    def deciding(self) -> str | None:
+        """The name of the validation split whose score counts: the first, where there are several."""
+        return next(iter(self.validation), None)
 
     @property
     def splits(self) -> dict[str, Examples]:

@@ -81,11 +81,11 @@ def train(settings: TrainSettings) -> run_folder.Run:
         return built.scale.apply(classifier.logits(encoded[split]))
 
     def validate() -> dict[str, float]:
-        for split, examples in data.validation.items():
-            assert examples.labels is not None
-            logits[split] = predict(split)
-            return score(predictions_of(logits[split]), examples.labels, names)
-        return {}
+        if (split := data.deciding) is None:
+            return {}
+        truth, logits[split] = data.validation[split].labels, predict(split)
+        assert truth is not None
+        return score(predictions_of(logits[split]), truth, names)
 
     plain = {name: str(value) for name, value in run_folder.repeatable(settings).items()}
     accelerator.init_trackers("brownne", plain)

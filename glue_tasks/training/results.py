@@ -48,7 +48,7 @@ def save_run(folder: Path, outcome: Outcome) -> run_folder.Run:
     for split, examples in (data.validation | data.test).items():
         write_predictions(folder / f"{split}_predictions.csv", examples, outcome.logits[split], schema)
     figures.learning_curve(folder / run_folder.CURVE, outcome.progress.losses, results)
-    first = next(iter(data.validation), None)
+    first = data.deciding
     if first and schema.label_names and (labels := data.validation[first].labels) is not None:
         predictions = predictions_of(outcome.logits[first])
         figures.confusion(folder / run_folder.CONFUSION, predictions, labels, schema.label_names)
@@ -77,8 +77,7 @@ def _results(outcome: Outcome) -> dict[str, Any]:
         for split, examples in (data.validation | data.test).items()
         if examples.labels is not None
     }
-    first = next(iter(data.validation), None)
-    deciding = outcome.metric_names[0]
+    first, deciding = data.deciding, outcome.metric_names[0]
     sign = -1 if deciding in LOWER_IS_BETTER else 1
     best = max(progress.epochs, key=lambda epoch: sign * epoch["metrics"][deciding]) if first else None
     return {
