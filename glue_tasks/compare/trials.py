@@ -49,11 +49,22 @@ class Trials:
 
     def predict(self, trial: Trial) -> np.ndarray | None:
         """The logits."""
-        learner = self._begin(trial)
+        learner = self.begin(trial)
         for index in trange(learner.recipe.steps, unit="step", leave=False, disable=None):
             if learner.step(index).diverged:
                 return None
-        return self.built.scale.apply(self.classifier.logits(self._encode(trial.split.scored)))
+        return self.logits(trial.split.scored)
+
+    def begin(self, trial: Trial) -> Learner:
+        """Put the model back to its start, under the trial's setting and seed."""
+        self.apply(trial.setting)
+        for weight, start in self.start:
+            weight.data.copy_(start)
+        self.built.draw_weights(trial.seed)
+        return self._learner(trial.split.train, self._recipe_of(trial))
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return self.built.scale.apply(self.classifier.logits(self._encode(rows)))
 
     def seconds(self, trial: Trial) -> float:
         """From the pace of a few steps."""
@@ -66,13 +77,6 @@ class Trials:
         model = brownne_hf.unpatch(self.built.model.get_base_model())
         patch_model(model, with_setting(self.built.settings, setting))
         self.dropout.turn_to(setting.dropout)
-
-    def _begin(self, trial: Trial) -> Learner:
-        self.apply(trial.setting)
-        for weight, start in self.start:
-            weight.data.copy_(start)
-        self.built.draw_weights(trial.seed)
-        return self._learner(trial.split.train, self._recipe_of(trial))
 
     def _learner(self, rows: np.ndarray, recipe: Recipe) -> Learner:
         assert self.examples.labels is not None
