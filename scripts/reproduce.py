@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from brownne_hf.study import Metric
+from brownne_hf.study.results import distinct_arms
 from brownne_hf.study.statistics import compare, score_arm
 from glue_tasks.metrics import FORMULAS
 from glue_tasks.run_folder import RESULTS, Run, open_run
@@ -64,11 +65,12 @@ class Study:
         tables = {results["metric_name"]: results, **results["other_metrics"]}
         search = [trial for trial in results["trials"] if trial["split"] == "search"]
         return record | {
-            "metrics": {metric: table["arms"] for metric, table in tables.items()},
+            "metrics": {
+                metric: {name: _without(arm, "setting") for name, arm in distinct_arms(table).items()}
+                for metric, table in tables.items()
+            },
             "brownian_minus": {metric: table["controls"] for metric, table in tables.items()},
-            "search": [
-                {key: trial[key] for key in trial if key not in ("split", "setting")} for trial in search
-            ],
+            "search": [_without(trial, "split", "setting") for trial in search],
         }
 
 
@@ -112,6 +114,10 @@ class Pairs:
         }
 
 
+def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key not in keys}
+
+
 def _column(run: Run, key: str) -> np.ndarray:
     with (run.folder / "validation_predictions.csv").open(encoding="utf-8", newline="") as file:
         read = run.schema.label_names.index if run.schema.label_names else float
@@ -137,9 +143,9 @@ STANDARD = f"{NEAR} 0 --search_alphas 0.05 0.1 0.25 0.5 --search_dropouts 0.01 0
 ADVERSARIAL = f"{NEAR} all --search_alphas 0.003 0.01 0.03 0.1 --search_dropouts 0.0025 0.005 0.01 0.025"
 MNLI = "--init_adapter DATA/roberta-base-mnli-lora"
 ONE_EPOCH = f"{MNLI} --num_train_epochs 1"
-QNLI_SAMPLE = "--max_train_samples 4000 --max_eval_samples 2000 --data_seed 42"
+QNLI_SAMPLE = "--max_train_samples 3000 --max_eval_samples 1500 --data_seed 42"
 FEW_PAIRS = (
-    f"{MNLI} --max_train_samples 200 --num_train_epochs 10 --base keep --search_layers 2 all "
+    f"{MNLI} --max_train_samples 200 --num_train_epochs 8 --base keep --search_layers 2 all "
     "--search_alphas 0.03 0.1 0.3 --search_n 0 --search_dropouts 0 0.05 0.2"
 )
 EXPERIMENTS: dict[str, Study | Pairs] = {
@@ -151,7 +157,7 @@ EXPERIMENTS: dict[str, Study | Pairs] = {
     "adversarial-100": mlp("adversarial", 1, ADVERSARIAL),
     "mrpc": table_3("mrpc", ONE_EPOCH),
     "rte": table_3("rte", ONE_EPOCH, one_layer="--layers 10 --alpha 0.01 --base relu"),
-    "cola": table_3("cola", "--num_train_epochs 2"),
+    "cola": table_3("cola", "--num_train_epochs 2", keep="--layers 7 10 --alpha 0.01 --base keep"),
     "qnli": table_3("qnli", f"{ONE_EPOCH} {QNLI_SAMPLE}"),
     "stsb": table_3("stsb", ONE_EPOCH),
     "cola-1000": Study(glue("compare", "cola", "--max_train_samples 1000")),

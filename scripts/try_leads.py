@@ -62,11 +62,9 @@ def ease(activation: PatchedActivation, progress: float) -> None:
     activation.base = (lambda x: F.gelu(x / width) * width) if width > 0 else None
 
 
-def scheduled(shape: Callable[[float], float]) -> Callable[[PatchedActivation, float], None]:
-    def set_alpha(activation: PatchedActivation, progress: float) -> None:
-        activation.alpha = 2 * NOISE.alpha * shape(progress)  # On average, the constant noise's.
-
-    return set_alpha
+def raise_alpha(activation: PatchedActivation, progress: float) -> None:
+    """Noise slows the early steps, and overfitting comes late. On average this is the constant noise."""
+    activation.alpha = 2 * NOISE.alpha * progress
 
 
 @torch.no_grad()
@@ -89,7 +87,7 @@ def correct_biases(built: Built, rows: Encoded) -> None:
 
 
 FEED_FORWARD = tuple(f"{layer}.{part}.dense" for layer in SWAP.layers for part in ("intermediate", "output"))
-LONG = {"num_train_epochs": 3 * EPOCHS}
+LONG = {"num_train_epochs": 2 * EPOCHS}
 LEADS = {
     "baseline": Lead("Unpatched"),
     "swap": Lead("ReLU in layers 7 and 10, no noise", SWAP),
@@ -100,14 +98,12 @@ LEADS = {
         flags={"lora_target_modules": ("query", "value", *FEED_FORWARD)},
     ),
     "bias": Lead("The swap, with the next bias corrected", SWAP, before_training=correct_biases),
-    "keep": Lead("No swap: layers 7 and 10, alpha 0.01, n 10", Setting(SWAP.layers, alpha=0.01, n=10)),
     "noise": Lead("No swap: all layers, alpha 0.03, n 0", NOISE),
-    "falling": Lead("That noise, falling to zero", NOISE, before_step=scheduled(lambda done: 1 - done)),
-    "rising": Lead("That noise, rising from zero", NOISE, before_step=scheduled(lambda done: done)),
+    "rising": Lead("That noise, rising from zero", NOISE, before_step=raise_alpha),
     "no-dropout": Lead("Unpatched, dropout off", Setting(dropout=0.0)),
     "no-dropout-noise": Lead("That noise, dropout off", replace(NOISE, dropout=0.0), "no-dropout"),
-    "long": Lead("Unpatched, three times as long", flags=LONG),
-    "long-noise": Lead("That noise, three times as long", NOISE, "long", LONG),
+    "long": Lead("Unpatched, twice as long", flags=LONG),
+    "long-noise": Lead("That noise, twice as long", NOISE, "long", LONG),
 }
 
 
