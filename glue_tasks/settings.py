@@ -53,7 +53,7 @@ class ModelSettings:
     alpha: float = 0.01
     """The noise's strength."""
     base: Literal["relu", "keep"] | None = None
-    """relu swaps the activation; keep only adds noise. Default: relu for built-in tasks, else keep."""
+    """relu swaps the activation for ReLU, as the paper does; keep only adds noise. Default: keep."""
     brownian_n: int = 10
     """Sets the backward noise alone: each step up doubles its variance."""
     brownian_v: float = 1.0

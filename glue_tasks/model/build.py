@@ -98,9 +98,8 @@ def patch_model(model: Any, settings: TrainSettings) -> TrainSettings:
     if settings.layers == ("none",):
         return settings
     if not settings.layers and hasattr(model.config, "num_hidden_groups"):
-        # ALBERT runs one layer many times, so it is all or none, and a swap everywhere would ruin it.
-        settings = replace(settings, layers=("all",), base=settings.base or "keep")
-    base = settings.base or ("relu" if settings.task_name else "keep")
+        settings = replace(settings, layers=("all",))  # ALBERT runs one layer many times: all or none.
+    base = settings.base or "keep"
     stack = settings.stack or ("encoder" if model.config.is_encoder_decoder else None)
     try:
         words = settings.layers or paper_layers(count_layers(model, stack))
@@ -110,8 +109,7 @@ def patch_model(model: Any, settings: TrainSettings) -> TrainSettings:
             alpha=settings.alpha,
             n=settings.brownian_n,
             v=settings.brownian_v,
-            # Left to its default, `patch` refuses to swap so many layers that the model would be ruined.
-            base=settings.base if base == "relu" else base,
+            base=base,
             stack=stack,
         )
     except ValueError as error:

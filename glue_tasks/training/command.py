@@ -63,7 +63,7 @@ def train(settings: TrainSettings) -> run_folder.Run:
         "Cut short at %d tokens: %s.", settings.max_length, ", ".join(f"{n:,} {s}" for s, n in cut.items())
     )
     logger.info("Model: %s on the %s; %s.", settings.model_name_or_path, classifier.path, hardware)
-    logger.info("Recipe: %.3g epochs, %d steps of %d rows.", recipe.epochs, recipe.steps, recipe.batch_size)
+    logger.info("Recipe: epochs %.3g, steps %d, batch %d.", recipe.epochs, recipe.steps, recipe.batch_size)
 
     folder = resumed or hardware.on_main(lambda: run_folder.claim_folder(settings))
     accelerator = start_accelerator(hardware, settings.report_to, folder)

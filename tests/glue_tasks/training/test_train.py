@@ -182,7 +182,7 @@ def test_each_glue_task_trains_and_reports_glues_metrics(trained, shared_data, t
     run = trained(**own, **small, task_name=task, data_dir=shared_data / "glue")
     names = {"mrpc": ["accuracy", "f1"], "cola": ["matthews_correlation"], "stsb": ["pearson", "spearmanr"]}
     assert list(run.results["metrics"]) == names.get(task, ["accuracy"])
-    assert run.results["settings"]["base"] == "relu"
+    assert run.results["settings"]["base"] == "keep"
 
 
 @pytest.mark.parametrize(
