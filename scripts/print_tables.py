@@ -96,11 +96,12 @@ def low_data_rows() -> Iterator[Row]:
 
 
 def lead_rows() -> Iterator[Row]:
-    yield "Lead", "Matthews", "By seed", "AUC", "By seed"
-    tables = read("leads")["metrics"].values()
-    for arms in zip(*(table.values() for table in tables), strict=True):
-        cells = [(score(arm), ", ".join(f"{100 * own:.1f}" for own in arm["by_seed"])) for arm in arms]
-        yield arms[0]["description"], *(cell for pair in cells for cell in pair)
+    yield "Lead", "What it is", "Control", "Matthews", "Minus control", "AUC", "Minus control"
+    tables = read("leads")["metrics"]
+    for name, lead in tables["auc"].items():
+        arms = [table[name] for table in tables.values()]
+        cells = [cell for arm in arms for cell in (score(arm), "" if name == arm["control"] else gain(arm))]
+        yield f"`{name}`", lead["description"], f"`{lead['control']}`", *cells
 
 
 def markdown(rows: Iterable[Row]) -> str:

@@ -67,6 +67,11 @@ def raise_alpha(activation: PatchedActivation, progress: float) -> None:
     activation.alpha = 2 * NOISE.alpha * progress
 
 
+def lower_alpha(activation: PatchedActivation, progress: float) -> None:
+    """The last steps see the model as evaluation does, without noise."""
+    raise_alpha(activation, 1 - progress)
+
+
 @torch.no_grad()
 def correct_biases(built: Built, rows: Encoded) -> None:
     """Add to the next bias what each unit loses, on average, when ReLU takes GELU's place."""
@@ -100,6 +105,7 @@ LEADS = {
     "bias": Lead("The swap, with the next bias corrected", SWAP, before_training=correct_biases),
     "noise": Lead("No swap: all layers, alpha 0.03, n 0", NOISE),
     "rising": Lead("That noise, rising from zero", NOISE, before_step=raise_alpha),
+    "falling": Lead("That noise, falling to zero", NOISE, before_step=lower_alpha),
     "no-dropout": Lead("Unpatched, dropout off", Setting(dropout=0.0)),
     "no-dropout-noise": Lead("That noise, dropout off", replace(NOISE, dropout=0.0), "no-dropout"),
     "long": Lead("Unpatched, twice as long", flags=LONG),
