@@ -95,6 +95,12 @@ def low_data_rows() -> Iterator[Row]:
         yield task, rows, METRICS[metric], *study_cells(record, metric), *chosen(record)
 
 
+def replication_rows() -> Iterator[Row]:
+    yield "Flags", "Pearson", "Minus baseline"
+    for name, arm in read("stsb-200-again")["metrics"]["pearson"].items():
+        yield f"`{arm['flags']}`", score(arm), "" if name == "baseline" else gain(arm)
+
+
 def lead_rows() -> Iterator[Row]:
     yield "Lead", "What it is", "Control", "Matthews", "Minus control", "AUC", "Minus control"
     tables = read("leads")["metrics"]
@@ -110,5 +116,6 @@ def markdown(rows: Iterable[Row]) -> str:
 
 
 if __name__ == "__main__":
-    tables = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows(), glue_rows(), low_data_rows(), lead_rows())
+    mlps = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows())
+    tables = (*mlps, glue_rows(), low_data_rows(), replication_rows(), lead_rows())
     print(*map(markdown, tables), sep="\n\n")

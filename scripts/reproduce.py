@@ -144,10 +144,8 @@ ADVERSARIAL = f"{NEAR} all --search_alphas 0.003 0.01 0.03 0.1 --search_dropouts
 MNLI = "--init_adapter DATA/roberta-base-mnli-lora"
 ONE_EPOCH = f"{MNLI} --num_train_epochs 1"
 QNLI_SAMPLE = "--max_train_samples 3000 --max_eval_samples 1500 --data_seed 42"
-FEW_PAIRS = (
-    f"{MNLI} --max_train_samples 200 --num_train_epochs 8 --base keep --search_layers 2 all "
-    "--search_alphas 0.03 0.1 0.3 --search_n 0 --search_dropouts 0 0.05 0.2"
-)
+FEW_PAIRS = f"{MNLI} --max_train_samples 200 --num_train_epochs 8 --base keep"
+SMALL_GRID = "--search_layers 2 all --search_alphas 0.03 0.1 0.3 --search_n 0 --search_dropouts 0 0.05 0.2"
 EXPERIMENTS: dict[str, Study | Pairs] = {
     "standard-10": mlp("standard", 0.1),
     "standard-50": mlp("standard", 0.5, STANDARD),
@@ -161,7 +159,13 @@ EXPERIMENTS: dict[str, Study | Pairs] = {
     "qnli": table_3("qnli", f"{ONE_EPOCH} {QNLI_SAMPLE}"),
     "stsb": table_3("stsb", MNLI),
     "cola-1000": Study(glue("compare", "cola", "--max_train_samples 1000")),
-    "stsb-200": Study(glue("compare", "stsb", FEW_PAIRS)),
+    "stsb-200": Study(glue("compare", "stsb", f"{FEW_PAIRS} {SMALL_GRID}")),
+    # That study's winner again, with other training rows under each seed.
+    "stsb-200-again": Pairs(
+        glue("train", "stsb", FEW_PAIRS),
+        {"brownian": "--layers 2 --alpha 0.03 --brownian_n 0", "no_dropout": "--layers none --dropout 0"},
+        seeds=(1, 2, 3, 4, 5),
+    ),
     "leads": Study("python scripts/try_leads.py --data_dir DATA/glue --threads 1"),
 }
 
