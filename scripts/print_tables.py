@@ -27,7 +27,7 @@ PAPER_GLUE = {
     "QNLI": "92.8, 92.9",
     "STS-B": "91.7, 91.9",
 }
-LOW_DATA = {"cola-1000": "CoLA", "stsb-200": "STS-B"}
+LOW_DATA = {"cola-1000": "CoLA", "stsb-200": "STS-B", "stsb-200-again": "STS-B, again"}
 METRICS = {"accuracy": "accuracy", "matthews_correlation": "Matthews", "pearson": "Pearson"}
 GLUE_ARMS = {"brownian": "7 and 10", "one_layer": "10", "keep": "7 and 10, `keep`"}
 
@@ -95,12 +95,6 @@ def low_data_rows() -> Iterator[Row]:
         yield task, rows, METRICS[metric], *study_cells(record, metric), *chosen(record)
 
 
-def replication_rows() -> Iterator[Row]:
-    yield "Flags", "Pearson", "Minus baseline"
-    for name, arm in read("stsb-200-again")["metrics"]["pearson"].items():
-        yield f"`{arm['flags']}`", score(arm), "" if name == "baseline" else gain(arm)
-
-
 def lead_rows() -> Iterator[Row]:
     yield "Lead", "What it is", "Control", "Matthews", "Minus control", "AUC", "Minus control"
     tables = read("leads")["metrics"]
@@ -116,6 +110,5 @@ def markdown(rows: Iterable[Row]) -> str:
 
 
 if __name__ == "__main__":
-    mlps = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows())
-    tables = (*mlps, glue_rows(), low_data_rows(), replication_rows(), lead_rows())
+    tables = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows(), glue_rows(), low_data_rows(), lead_rows())
     print(*map(markdown, tables), sep="\n\n")

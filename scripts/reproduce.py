@@ -146,6 +146,7 @@ ONE_EPOCH = f"{MNLI} --num_train_epochs 1"
 QNLI_SAMPLE = "--max_train_samples 3000 --max_eval_samples 1500 --data_seed 42"
 FEW_PAIRS = f"{MNLI} --max_train_samples 200 --num_train_epochs 8 --base keep"
 SMALL_GRID = "--search_layers 2 all --search_alphas 0.03 0.1 0.3 --search_n 0 --search_dropouts 0 0.05 0.2"
+ITS_WINNER = "--layers 2 --alpha 0.03 --brownian_n 0 --search_dropouts 0"
 EXPERIMENTS: dict[str, Study | Pairs] = {
     "standard-10": mlp("standard", 0.1),
     "standard-50": mlp("standard", 0.5, STANDARD),
@@ -160,12 +161,7 @@ EXPERIMENTS: dict[str, Study | Pairs] = {
     "stsb": table_3("stsb", MNLI),
     "cola-1000": Study(glue("compare", "cola", "--max_train_samples 1000")),
     "stsb-200": Study(glue("compare", "stsb", f"{FEW_PAIRS} {SMALL_GRID}")),
-    # That study's winner again, with other training rows under each seed.
-    "stsb-200-again": Pairs(
-        glue("train", "stsb", FEW_PAIRS),
-        {"brownian": "--layers 2 --alpha 0.03 --brownian_n 0", "no_dropout": "--layers none --dropout 0"},
-        seeds=(1, 2, 3, 4, 5),
-    ),
+    "stsb-200-again": Study(glue("compare", "stsb", f"{FEW_PAIRS} {ITS_WINNER} --seed 1")),
     "leads": Study("python scripts/try_leads.py --data_dir DATA/glue --threads 1"),
 }
 
