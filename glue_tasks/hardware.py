@@ -1,5 +1,6 @@
 """The device, precision, threads and processes that a command runs on."""
 
+import atexit
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -65,6 +66,9 @@ def start_hardware(settings: HardwareSettings) -> Hardware:
     """Join the other processes, if a launcher started any, and set this one's threads."""
     threads = settings.threads or _default_threads()
     state = PartialState(cpu=settings.use_cpu or not torch.accelerator.is_available() or _told_to_use_cpu())
+    if state.backend == "gloo":
+        # Its threads can abort a finished run if they are still alive while Python shuts down.
+        atexit.register(state.destroy_process_group)
     torch.set_num_threads(threads)
     return Hardware(state, _dtype(settings.mixed_precision, state.device), threads)
 
