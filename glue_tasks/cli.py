@@ -10,10 +10,10 @@ from typing import Any
 
 import tyro
 
+from brownne_hf.errors import Stopped, UserError
+from brownne_hf.text.options import TrainSettings
+from brownne_hf.text.runs.folder import check_folder
 from glue_tasks.compare.settings import CompareSettings
-from glue_tasks.errors import Stopped, UserError
-from glue_tasks.run_folder import check_folder
-from glue_tasks.settings import TrainSettings
 from glue_tasks.settings_file import stored_flags
 from glue_tasks.shipping.settings import ExportSettings, PredictSettings
 
@@ -27,7 +27,7 @@ class _Command:
 
 
 _COMMANDS = {
-    "train": _Command(TrainSettings, "glue_tasks.training.command"),
+    "train": _Command(TrainSettings, "brownne_hf.text.training.command"),
     "predict": _Command(PredictSettings, "glue_tasks.shipping.predict"),
     "export": _Command(ExportSettings, "glue_tasks.shipping.export"),
     "compare": _Command(CompareSettings, "glue_tasks.compare.command"),
@@ -91,7 +91,7 @@ class _AboveProgressBar(logging.Handler):
 
 
 def _show_messages() -> None:
-    logger = logging.getLogger("glue_tasks")
+    logger = logging.getLogger("brownne_hf")
     logger.handlers = [_AboveProgressBar()]
     logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

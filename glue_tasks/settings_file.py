@@ -5,9 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from glue_tasks import run_folder
-from glue_tasks.errors import UserError
-from glue_tasks.storage import read_json
+from brownne_hf.errors import UserError
+from brownne_hf.text.runs import folder as run_folder
+from brownne_hf.text.runs.storage import read_json
 
 
 def stored_flags(settings: Any) -> list[str]:

@@ -12,24 +12,24 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from brownne_hf.errors import Stopped, UserError
 from brownne_hf.plugin import count_layers
 from brownne_hf.plugin.patched import PatchedActivation
 from brownne_hf.study import Metric, Plan, Rows, Setting, Team, Workload, parse_layer_sets, run_study
+from brownne_hf.text.data.examples import Data, Examples
+from brownne_hf.text.data.load import load_data
+from brownne_hf.text.data.splitting import text_groups
+from brownne_hf.text.hardware import start_alone
+from brownne_hf.text.model.build import build_model, paper_layers, patch_model
+from brownne_hf.text.objectives.metrics import FORMULAS, LOWER_IS_BETTER, metric_names, predictions_of
+from brownne_hf.text.options import ModelSettings, RecipeSettings, TrainSettings
+from brownne_hf.text.training.command import describe_data
+from brownne_hf.text.training.recipe import choose_recipe
 from glue_tasks.compare.settings import CompareSettings
 from glue_tasks.compare.trials import Trials, with_setting
-from glue_tasks.data.examples import Data, Examples
-from glue_tasks.data.load import load_data
-from glue_tasks.data.splitting import text_groups
-from glue_tasks.errors import Stopped, UserError
-from glue_tasks.hardware import start_alone
-from glue_tasks.metrics import FORMULAS, LOWER_IS_BETTER, metric_names, predictions_of
-from glue_tasks.model.build import build_model, paper_layers, patch_model
-from glue_tasks.settings import ModelSettings, RecipeSettings, TrainSettings
 from glue_tasks.settings_file import as_flag
-from glue_tasks.training.command import describe_data
-from glue_tasks.training.recipe import choose_recipe
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("brownne_hf.commands")
 
 # Two seeds of one classifier disagree on about a tenth of the rows. rmse's is in deviations of the labels.
 _ROW_SPREADS = {"matthews_correlation": 0.8, "macro_f1": 0.45, "pearson": 0.2, "spearmanr": 0.2, "rmse": 0.2}

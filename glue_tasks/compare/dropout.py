@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from glue_tasks.errors import UserError
-from glue_tasks.model.backbone import dropout_fields
+from brownne_hf.errors import UserError
+from brownne_hf.text.model.backbone import dropout_fields
 
 _MARK = 0.123456789
 

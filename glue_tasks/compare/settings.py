@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, fields
 
-from glue_tasks.data.settings import DataSettings
-from glue_tasks.errors import UserError
-from glue_tasks.settings import HardwareSettings, ModelSettings, RecipeSettings, TrainSettings
+from brownne_hf.errors import UserError
+from brownne_hf.text.data.options import DataSettings
+from brownne_hf.text.options import HardwareSettings, ModelSettings, RecipeSettings, TrainSettings
 
 
 @dataclass(frozen=True)

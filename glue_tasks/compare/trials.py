@@ -10,16 +10,16 @@ from tqdm.auto import trange
 
 import brownne_hf
 from brownne_hf.study import Setting, Trial
+from brownne_hf.text.data.examples import Examples
+from brownne_hf.text.hardware import Hardware
+from brownne_hf.text.model.build import Built, patch_model
+from brownne_hf.text.model.classifier import prepare_classifier
+from brownne_hf.text.model.encoding import Encoded, encode
+from brownne_hf.text.options import TrainSettings
+from brownne_hf.text.training.command import start_accelerator
+from brownne_hf.text.training.learner import Learner
+from brownne_hf.text.training.recipe import Recipe
 from glue_tasks.compare.dropout import DropoutDial
-from glue_tasks.data.examples import Examples
-from glue_tasks.hardware import Hardware
-from glue_tasks.model.build import Built, patch_model
-from glue_tasks.model.classifier import prepare_classifier
-from glue_tasks.model.encoding import Encoded, encode
-from glue_tasks.settings import TrainSettings
-from glue_tasks.training.command import start_accelerator
-from glue_tasks.training.learner import Learner
-from glue_tasks.training.recipe import Recipe
 
 _TIMED_STEPS = 4
 

@@ -16,24 +16,24 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
+from brownne_hf.errors import UserError
 from brownne_hf.plugin import fold_patch
-from glue_tasks.data.builtin import task_tables
-from glue_tasks.data.delimited import read_delimited
-from glue_tasks.data.examples import Examples
-from glue_tasks.data.tasks import TASKS
-from glue_tasks.errors import UserError
-from glue_tasks.hardware import Hardware, start_hardware
-from glue_tasks.model.classifier import Classifier, StockClassifier
-from glue_tasks.model.encoding import encode
-from glue_tasks.model.head import output_layer
-from glue_tasks.run_folder import CARD, Run, open_run
-from glue_tasks.settings import HardwareSettings
+from brownne_hf.text.data.delimited import read_delimited
+from brownne_hf.text.data.examples import Examples
+from brownne_hf.text.hardware import Hardware, start_hardware
+from brownne_hf.text.model.classifier import Classifier, StockClassifier
+from brownne_hf.text.model.encoding import encode
+from brownne_hf.text.model.head import output_layer
+from brownne_hf.text.options import HardwareSettings
+from brownne_hf.text.runs.folder import CARD, Run, open_run
+from brownne_hf.text.runs.storage import read_json, write_json
+from glue_tasks.builtin import task_tables
 from glue_tasks.shipping.export_card import export_card, swaps_activations
 from glue_tasks.shipping.inference import load_model
 from glue_tasks.shipping.settings import EXPORT_RECORD, ExportSettings
-from glue_tasks.storage import read_json, write_json
+from glue_tasks.tasks import TASKS
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("brownne_hf.commands")
 
 _CHECK_ROWS = 32
 _TOLERANCE = 0.01

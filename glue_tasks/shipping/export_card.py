@@ -1,8 +1,8 @@
 """The model card of an export."""
 
+from brownne_hf.text.objectives.metrics import describe
+from brownne_hf.text.runs.folder import Run
 from brownne_hf.writing import plain
-from glue_tasks.metrics import describe
-from glue_tasks.run_folder import Run
 
 _CARD = """\
 ---

@@ -8,11 +8,11 @@ from safetensors import SafetensorError
 from transformers import AutoTokenizer
 
 import brownne_hf
-from glue_tasks.errors import UserError, first_line
-from glue_tasks.hardware import start_hardware
-from glue_tasks.model.classifier import Classifier, prepare_classifier
-from glue_tasks.run_folder import Run
-from glue_tasks.settings import HardwareSettings
+from brownne_hf.errors import UserError, first_line
+from brownne_hf.text.hardware import start_hardware
+from brownne_hf.text.model.classifier import Classifier, prepare_classifier
+from brownne_hf.text.options import HardwareSettings
+from brownne_hf.text.runs.folder import Run
 
 
 def load_model(run: Run) -> tuple[Any, Any]:

@@ -14,24 +14,24 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from glue_tasks.data.builtin import open_for_task, task_tables
-from glue_tasks.data.columns import Columns, match_columns
-from glue_tasks.data.examples import Examples, Schema
-from glue_tasks.data.labels import BadLabelError, label_reader
-from glue_tasks.data.rows import Rows, pick
-from glue_tasks.data.table import Row, Table, quoted
-from glue_tasks.data.tasks import TASKS, Task
-from glue_tasks.errors import UserError
-from glue_tasks.metrics import FORMULAS, describe, metric_names, predictions_of
-from glue_tasks.model.encoding import count_cut_short, encode
-from glue_tasks.predictions import prediction_columns
-from glue_tasks.run_folder import Run, open_run
+from brownne_hf.errors import UserError
+from brownne_hf.text.data.columns import Columns, match_columns
+from brownne_hf.text.data.examples import Examples, Schema
+from brownne_hf.text.data.labels import BadLabelError, label_reader
+from brownne_hf.text.data.rows import Rows, pick
+from brownne_hf.text.data.table import Row, Table, quoted
+from brownne_hf.text.model.encoding import count_cut_short, encode
+from brownne_hf.text.objectives.metrics import FORMULAS, describe, metric_names, predictions_of
+from brownne_hf.text.runs.folder import Run, open_run
+from brownne_hf.text.runs.predictions import prediction_columns
+from glue_tasks.builtin import open_for_task, task_tables
 from glue_tasks.shipping.inference import Predictor
 from glue_tasks.shipping.prediction_files import Chunk, submission_name, write_submission, write_table
 from glue_tasks.shipping.settings import PredictSettings
 from glue_tasks.shipping.spread import spread_columns
+from glue_tasks.tasks import TASKS, Task
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("brownne_hf.commands")
 
 _CHUNK_ROWS = 1024
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from brownne_hf.errors import UserError
+from brownne_hf.text.data.table import as_text
+from brownne_hf.text.runs.predictions import inert
 from brownne_hf.writing import replacing
-from glue_tasks.data.table import as_text
-from glue_tasks.data.tasks import Task
-from glue_tasks.errors import UserError
-from glue_tasks.predictions import inert
+from glue_tasks.tasks import Task
 
 _SUBMISSION_ENDINGS = {"test": "", "test_matched": "-m", "test_mismatched": "-mm"}
 _STSB_RANGE = (0.0, 5.0)

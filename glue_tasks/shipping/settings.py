@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from glue_tasks.data.settings import FileSettings, Rules, check_rules, require_file
-from glue_tasks.errors import UserError
-from glue_tasks.run_folder import open_run
-from glue_tasks.settings import SEED_RULE, HardwareSettings
+from brownne_hf.errors import UserError
+from brownne_hf.text.data.options import FileSettings, Rules, check_rules, require_file
+from brownne_hf.text.options import SEED_RULE, HardwareSettings
+from brownne_hf.text.runs.folder import open_run
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 import brownne_hf
-from glue_tasks.data.examples import Schema
-from glue_tasks.model.classifier import Classifier
-from glue_tasks.model.encoding import Encoded
+from brownne_hf.text.data.examples import Schema
+from brownne_hf.text.model.classifier import Classifier
+from brownne_hf.text.model.encoding import Encoded
 
 
 def spread_columns(

@@ -11,8 +11,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import brownne_hf
+from brownne_hf.text.options import TrainSettings
 from glue_tasks.cli import main
-from glue_tasks.settings import TrainSettings
 
 RELEASES = sorted(folder for folder in Path(__file__).parent.glob("*.*.*") if folder.is_dir())
 STUDY = shlex.split(

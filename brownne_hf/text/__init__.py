@@ -1,0 +1,1 @@
+"""The trainer as a library: options -> examples -> plan -> model -> scores -> run folder."""

@@ -1,0 +1,1 @@
+"""Run folders: writing them, opening them, predicting with them and exporting them."""

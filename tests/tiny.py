@@ -1,0 +1,135 @@
+"""Tiny random models with a word-level tokenizer, and a small data set that they can learn."""
+
+import csv
+import random
+
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from glue_tasks.cli import parse
+
+GOOD, BAD = ("good", "great", "fine"), ("bad", "awful", "poor")
+FILLER = ("the", "film", "was", "a", "plot", "really", "quite", "and", "story", "very")
+VOCABULARY = ("<s>", "<pad>", "</s>", "<unk>", *GOOD, *BAD, *FILLER)
+
+_BERT = dict(hidden_size=32, num_hidden_layers=3, num_attention_heads=2, intermediate_size=48)
+_BERT["max_position_embeddings"] = 72
+SIZES = {
+    "roberta": _BERT,
+    "bert": _BERT,
+    "xlm-roberta": _BERT,
+    "electra": _BERT | dict(embedding_size=16),
+    "distilbert": dict(dim=32, n_layers=3, n_heads=2, hidden_dim=48, max_position_embeddings=72),
+    "deberta-v2": _BERT | dict(pooler_hidden_size=32),
+    "modernbert": _BERT | dict(cls_token_id=0, sep_token_id=2),
+    "albert": _BERT | dict(embedding_size=16),
+    "gpt2": dict(n_embd=32, n_layer=3, n_head=2, n_positions=72),
+    "llama": _BERT | dict(num_key_value_heads=2),
+    "t5": dict(d_model=32, d_kv=16, d_ff=48, num_layers=2, num_heads=2, decoder_start_token_id=1),
+}
+DECODERS = ("gpt2", "llama")
+
+
+def tiny_config(family, **changes):
+    ids = dict(bos_token_id=0, eos_token_id=2, pad_token_id=None if family in DECODERS else 1)
+    return transformers.AutoConfig.for_model(
+        family, vocab_size=len(VOCABULARY), **ids | SIZES[family] | changes
+    )
+
+
+def tiny_tokenizer(family):
+    words = Tokenizer(models.WordLevel({word: index for index, word in enumerate(VOCABULARY)}, "<unk>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    special = dict(eos_token="</s>", unk_token="<unk>")
+    if family not in DECODERS:
+        special["pad_token"] = "<pad>"
+        words.post_processor = processors.TemplateProcessing(
+            single="<s> $A </s>", pair="<s> $A </s> $B:1 </s>:1", special_tokens=[("<s>", 0), ("</s>", 2)]
+        )
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * (family in ("bert", "electra"))]
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, model_input_names=names, **special)
+
+
+@pytest.fixture(scope="session")
+def config_of():
+    return tiny_config
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a headless checkpoint of a family, with its tokenizer."""
+    folders = {}
+
+    def tiny_model(family="roberta", dtype=torch.float32):
+        if (family, dtype) not in folders:
+            folder = folders[family, dtype] = tmp_path_factory.mktemp(family)
+            torch.manual_seed(0)
+            model = transformers.AutoModel.from_config(tiny_config(family, initializer_range=0.1))
+            model.to(dtype).save_pretrained(folder)
+            tiny_tokenizer(family).save_pretrained(folder)
+        return str(folders[family, dtype])
+
+    return tiny_model
+
+
+@pytest.fixture(scope="session")
+def reviews(tmp_path_factory):
+    """A CSV file of 101 different texts, each with a `label` and a `year` that its last word gives away."""
+    generator = random.Random(0)
+    rows = {}
+    while len(rows) < 101:
+        liked = len(rows) % 3 > 0
+        words = [
+            *generator.choices(FILLER, k=generator.randint(1, 7)),
+            generator.choice(GOOD if liked else BAD),
+        ]
+        rows[" ".join(words)] = (
+            "liked" if liked else "disliked",
+            (2010 if liked else 1990) + generator.randint(0, 2),
+        )
+    path = tmp_path_factory.mktemp("data") / "reviews.csv"
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([("text", "label", "year"), *((text, *row) for text, row in rows.items())])
+    return str(path)
+
+
+@pytest.fixture
+def flags(tiny_model, reviews):
+    """Flags of a quick fp32 run on `reviews`. Keywords add or replace flags; None removes one."""
+
+    def flags(family="roberta", **changes):
+        usual = dict(
+            model_name_or_path=tiny_model(family),
+            train_file=reviews,
+            text_column_names="text",
+            label_column_name="label",
+            num_train_epochs=2,
+            learning_rate=0.01,
+            mixed_precision="no",
+        )
+        words = []
+        for name, value in (usual | changes).items():
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            words += [] if value is None else [f"--{name}", *map(str, values)]
+        return words
+
+    return flags
+
+
+@pytest.fixture
+def trained(flags, tmp_path, monkeypatch):
+    """Train with `flags` in this process, under tmp_path/runs, and return the Run."""
+    from brownne_hf.text.training.command import train
+
+    monkeypatch.chdir(tmp_path)
+    return lambda family="roberta", **changes: train(parse("train", flags(family, **changes)))
+
+
+@pytest.fixture(autouse=True)
+def _no_pictures(request, monkeypatch):
+    """Drawing takes longer than a tiny model's training, so only tests marked `pictures` do it."""
+    if not request.node.get_closest_marker("pictures") and "trained" in request.fixturenames:
+        monkeypatch.setattr("brownne_hf.text.training.figures.learning_curve", lambda *_: None)
+        monkeypatch.setattr("brownne_hf.text.training.figures.confusion", lambda *_: None)
