@@ -1,4 +1,4 @@
-"""From files or the Hub to checked examples. `load.load_data` is the way in.
+"""From files, data sets and Python objects to checked examples. `load` and `memory` are the ways in.
 
-Nothing is imported here: the command line reads `settings` and `tasks` before it loads anything heavy.
+Nothing is imported here: the command line reads `options` before it loads anything heavy.
 """

@@ -1,4 +1,4 @@
-"""Parquet files and data sets on the Hub. Their libraries are imported only when one is read."""
+"""Parquet files, and data sets on the Hub or on disk. Their libraries are imported only when one is read."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from brownne_hf.errors import UserError
+from brownne_hf.errors import UserError, first_line
+from brownne_hf.text.data.options import is_saved_dataset
 from brownne_hf.text.data.table import Row, Table
 
 _BATCH_ROWS = 4096
@@ -28,11 +29,7 @@ def read_parquet(paths: Sequence[Path]) -> Table:
 
     # The datasets library stores the names of a ClassLabel column's classes here.
     info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-    class_names = {
-        column: tuple(feature["names"])
-        for column, feature in info.get("features", {}).items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }
+    class_names = _class_names(info.get("features", {}))
     return Table(paths[0].name, tuple(schema.names), lambda: _rows(batches()), "row", class_names=class_names)
 
 
@@ -40,6 +37,8 @@ def read_hub(name: str, config: str | None, remedy: str) -> dict[str, Table]:
     """Every split of a data set on the Hub. `remedy` tells the user what to do without the Hub."""
     import datasets
 
+    if is_saved_dataset(folder := Path(name).expanduser()):
+        return read_saved(folder)
     title = f"{name} ({config})" if config else name
     # An unreachable Hub would be retried for minutes. Offline, datasets goes straight to its cache.
     was_offline = datasets.config.HF_HUB_OFFLINE
@@ -53,22 +52,41 @@ def read_hub(name: str, config: str | None, remedy: str) -> dict[str, Table]:
         raise UserError(f"{title} {problem}. {remedy}") from None
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline
+    return _tables(folder.resolve().name if folder.is_dir() else title, splits)
 
+
+def read_saved(folder: Path) -> dict[str, Table]:
+    """Every split in a folder from `save_to_disk`. A data set without splits is "train"."""
+    import datasets
+
+    try:
+        saved = datasets.load_from_disk(str(folder))
+    except Exception as error:  # datasets passes on the errors of JSON, fsspec and Arrow
+        raise UserError(f"{folder} cannot be read as a saved data set: {first_line(error)}") from None
+    return _tables(folder.resolve().name, saved if isinstance(saved, dict) else {"train": saved})
+
+
+def _tables(title: str, splits: dict[str, Any]) -> dict[str, Table]:
     def table(split: str, dataset: Any) -> Table:
-        class_names = {
-            column: tuple(feature.names)
-            for column, feature in dataset.features.items()
-            if isinstance(feature, datasets.ClassLabel)
-        }
         return Table(
-            f"{title}, split {split}",
+            f"{title}, split {split}" if len(splits) > 1 else title,
             tuple(dataset.column_names),
             lambda: _rows(dataset.with_format("arrow").iter(_BATCH_ROWS)),
             "row",
-            class_names=class_names,
+            class_names=_class_names(dataset.features.to_dict()),
         )
 
     return {str(split): table(split, dataset) for split, dataset in splits.items()}
+
+
+def _class_names(features: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """Of the columns that hold a ClassLabel, or a list of them."""
+    items = {name: f.get("feature", f) for name, f in features.items() if isinstance(f, dict)}
+    return {
+        name: tuple(item["names"])
+        for name, item in items.items()
+        if isinstance(item, dict) and item.get("_type") == "ClassLabel"
+    }
 
 
 def _hub_answers(name: str) -> bool:

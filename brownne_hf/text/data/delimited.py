@@ -6,90 +6,100 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from brownne_hf.errors import UserError
-from brownne_hf.text.data.table import Row, Table, open_text, quoted
+from brownne_hf.text.data.columns import is_header
+from brownne_hf.text.data.options import FileOptions
+from brownne_hf.text.data.sheets import filled_head, find_header, grid_table
+from brownne_hf.text.data.table import MAX_TEXT_CHARACTERS, Row, Table, open_text
 
-MAX_CELL_CHARACTERS = 1_000_000
-_SEPARATORS = {",": "comma", "\t": "tab", ";": "semicolon", "|": "bar"}
-_SAMPLE_ROWS = 200
 # 3,5 or 0,125, but not 1,250, which may be a thousand and more.
-_PLAIN_DECIMAL_COMMA = re.compile(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+)")
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    quoting: bool  # False: a quote is a character like any other, and each line is a row
-
-
-def read_delimited(path: Path, column_names: tuple[str, ...] = ()) -> Table:
-    """Open a delimited file. With `column_names` it has no header."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    dialect = _find_dialect(path, one_column=len(column_names) == 1)
-    head = _head(path, dialect)
-    if not head:
-        next(_records(path, dialect), None)  # raises if the very first row is malformed
-        raise UserError(f"{path.name} is empty.")
-    if column_names:
-        columns, header_line, titles = column_names, 0, []
-    else:
-        start = _find_header(head)
-        (header_line, cells), titles = head[start], head[:start]
-        columns = tuple(cell.strip() for cell in cells)
-
-    def rows() -> Iterator[Row]:
-        width = len(columns)
-        for number, cells in _records(path, dialect):
-            if number <= header_line:
-                continue
-            if len(cells) != width:
-                if any(cell.strip() for cell in cells[width:]):
-                    raise _too_wide(f"{path.name}, line {number}", cells, columns, dialect)
-                cells = (cells + [""] * width)[:width]
-            yield number, cells
-
-    notes = tuple(
-        f"{path.name}: line {number} ({quoted(cells[:1])}) is above the header and was skipped."
-        for number, cells in titles
-    )
-    # Spreadsheets separate with semicolons where the comma is the decimal mark.
-    decimal_comma = dialect.separator == ";" and any(
-        _PLAIN_DECIMAL_COMMA.fullmatch(cell.strip()) for _, cells in head for cell in cells
-    )
-    return Table(path.name, columns, rows, decimal_comma=decimal_comma, notes=notes)
-
-
-def _records(path: Path, dialect: _Dialect) -> Iterator[Row]:
-    """Each row that is not blank, with the line on which it starts."""
-    with open_text(path) as file:
-        reader = csv.reader(
-            file,
-            delimiter=dialect.separator,
-            quoting=csv.QUOTE_MINIMAL if dialect.quoting else csv.QUOTE_NONE,
-            skipinitialspace=dialect.separator != "\t",
-            strict=True,  # otherwise a quote that is never closed swallows the rows after it
-        )
-        number = 1
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield number, cells
-                number = reader.line_num + 1
-        except csv.Error as error:
-            raise _malformed(f"{path.name}, line {number}", error) from None
+_FRACTION = {mark: re.compile(rf"-?(\d+[{mark}](\d{{1,2}}|\d{{4,}})|0[{mark}]\d+)") for mark in ".,"}
 
 
 class _MalformedError(UserError):
     """The file cannot be parsed in the dialect that was tried."""
 
 
+@dataclass(frozen=True)
+class _Dialect:
+    path: Path
+    encoding: str
+    separator: str
+    quoting: bool = True  # False: a quote is a character like any other, and each line is a row
+
+    def parse(self) -> Iterator[tuple[int, list[str], list[str]]]:
+        """Each row's first line number, its cells, and its lines as they are written."""
+        lines: list[str] = []
+
+        def source() -> Iterator[str]:
+            with open_text(self.path, self.encoding) as file:
+                for line in file:
+                    lines.append(line)
+                    yield line
+
+        number = 1
+        try:
+            for cells in csv.reader(
+                source(),
+                delimiter=self.separator,
+                quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
+                skipinitialspace=self.separator != "\t",
+                strict=True,  # otherwise a quote that is never closed swallows the rows after it
+            ):
+                yield number, cells, lines
+                number, lines = number + len(lines), []
+        except csv.Error as error:
+            raise _malformed(f"{self.path.name}, line {number}", error) from None
+
+    def records(self) -> Iterator[Row]:
+        return ((number, cells) for number, cells, _ in self.parse())
+
+    def untrimmed_records(self) -> Iterator[Row]:
+        """With the spaces that follow a separator, unless they stand before an opening quote."""
+        for number, cells, lines in self.parse():
+            with suppress(csv.Error):
+                exact = next(csv.reader(lines, delimiter=self.separator))
+                if [cell.lstrip(" ") for cell in exact] == [cell.lstrip(" ") for cell in cells]:
+                    cells = exact
+            yield number, cells
+
+    def head(self) -> list[Row]:
+        """The first rows that are not blank, as far as they can be parsed."""
+        head: list[Row] = []
+        with suppress(_MalformedError):
+            head.extend(filled_head(self.records()))
+        return head
+
+
+def read_delimited(path: Path, options: FileOptions) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARACTERS))
+    dialect = _find_separator(path, options)
+    notes: list[str] = []
+    if dialect.separator == "\t":
+        quoting, notes = (
+            (options.tsv_quotes == "cells", []) if options.tsv_quotes else _quoting(dialect, options)
+        )
+        dialect = replace(dialect, quoting=quoting)
+    head = dialect.head() or list(
+        filled_head(dialect.records())
+    )  # which raises if the first row is malformed
+    table = grid_table(path.name, "line", head, dialect.records, options.column_names)
+    exact = grid_table(path.name, "line", head, dialect.untrimmed_records, options.column_names)
+    return replace(
+        table,
+        decimal_marks=_decimal_marks(table.columns, head, dialect.separator),
+        notes=(*table.notes, *notes),
+        verbatim=None if dialect.separator == "\t" else exact.rows,
+    )
+
+
 def _malformed(place: str, error: csv.Error) -> _MalformedError:
     if "field limit" in str(error):
         return _MalformedError(
-            f"{place}: a cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters. "
+            f"{place}: a cell is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters. "
             "Shorten it, or close the quote that opens it."
         )
     return _MalformedError(
@@ -98,70 +108,82 @@ def _malformed(place: str, error: csv.Error) -> _MalformedError:
     )
 
 
-def _too_wide(place: str, cells: list[str], columns: tuple[str, ...], dialect: _Dialect) -> UserError:
-    return UserError(
-        f"{place} has {len(cells)} cells ({quoted(cells, 5)}), but the columns are {quoted(columns)}. "
-        f"Put a cell that holds a {_SEPARATORS[dialect.separator]} in double quotes."
-    )
-
-
-def _head(path: Path, dialect: _Dialect) -> list[Row]:
-    """The first rows, as far as they can be parsed."""
-    head: list[Row] = []
-    with suppress(_MalformedError):
-        head.extend(islice(_records(path, dialect), _SAMPLE_ROWS))
-    return head
-
-
-def _find_dialect(path: Path, *, one_column: bool) -> _Dialect:
+def _find_separator(path: Path, options: FileOptions) -> _Dialect:
     """Choose the separator that cuts the most rows into one number of cells; the suffix breaks ties."""
+    usual = _Dialect(path, options.encoding, "," if path.suffix.lower() == ".csv" else "\t")
+    dialects = [replace(usual, separator=separator) for separator in (usual.separator, *",\t;|")]
+    heads = {
+        dialect: dialect.head()
+        for quoted in dict.fromkeys(dialects)
+        for dialect in (quoted, replace(quoted, quoting=quoted.separator != "\t"))
+    }
 
-    def agreement(separator: str) -> float:
-        head = _head(path, _Dialect(separator, quoting=separator != "\t"))
-        widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
-        return max(widths.values()) / len(head) if widths else 0.0
+    def agreement(dialect: _Dialect) -> float:
+        widths = Counter(len(cells) for _, cells in heads[dialect] if len(cells) > 1)
+        return max(widths.values()) / len(heads[dialect]) if widths else 0.0
 
-    usual = "," if path.suffix.lower() == ".csv" else "\t"
-    shares = {separator: agreement(separator) for separator in dict.fromkeys([usual, *_SEPARATORS])}
-    best = max(shares, key=shares.__getitem__)
-    dialect = _Dialect(best if shares[best] > 0.5 and not one_column else usual, quoting=True)
-    if dialect.separator == "\t" and not _is_quoted(path, dialect):
-        return replace(dialect, quoting=False)
-    return dialect
+    best = max(heads, key=agreement)
+    if agreement(best) <= 0.5 or len(options.column_names) == 1:
+        return usual
+    # Under a header of one name, a sign that most texts hold is no separator.
+    head = heads[best]
+    titled = len(head[0][1]) == 1 and not head[0][1][0].startswith("sep=") and not options.column_names
+    if titled and not is_header(head[find_header(head)][1], options):
+        return usual
+    return replace(best, quoting=True)
 
 
-def _is_quoted(path: Path, dialect: _Dialect) -> bool:
+def _quoting(dialect: _Dialect, options: FileOptions) -> tuple[bool, list[str]]:
     """Whether a TSV quotes its cells, as spreadsheets and pandas do, or holds bare quotes, as GLUE does.
 
-    It does if its first line is all in quotes. Otherwise the whole file must parse that way, with no pair
-    of quotes that joins cells or rows, and with the quotes inside cells doubled.
+    It does if its first line is all in quotes. Otherwise the whole file must parse that way, with the quotes
+    inside cells doubled, and no pair of quotes may join what are whole cells or rows without it.
     """
-    lines = _head(path, replace(dialect, quoting=False))
-    if lines and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in lines[0][1]):
-        return True
-    width = _usual_width(lines)
-    holds_quotes = False
+    first = replace(dialect, quoting=False).head()[:1]
+    if first and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in first[0][1]):
+        return True, []
+    if not (head := dialect.head()):
+        return False, []
+    width = len(options.column_names or head[find_header(head)][1])
+    holds_quotes = doubles_quotes = breaks_lines = False
+    joins_rows = 0
     try:
-        for _, cells in _records(path, dialect):
+        for number, cells, lines in dialect.parse():
+            if '"' not in lines[0]:
+                continue
             text = "".join(cells)
-            joins_rows = ("\n" in text or "\r" in text) and text.count("\t") >= width - 1
-            if joins_rows or ("\t" in text and len(cells) < width):
-                return False
+            if "\t" in text and len(cells) < width:
+                return False, []
             holds_quotes |= '"' in text
+            doubles_quotes |= '""' in "".join(lines)
+            if len(lines) > 1:
+                whole = (
+                    line.count("\t") == width - 1 and line[0] != "\t" for line in lines[1:] if line.strip()
+                )
+                is_rows = lines[0].count("\t") == width - 1 and all(whole)
+                if is_rows and (width > 1 or dialect.path.suffix.lower() == ".txt"):
+                    joins_rows = joins_rows or number
+                else:
+                    breaks_lines = True
     except _MalformedError:
-        return False
-    with open_text(path) as file:
-        return not holds_quotes or any('""' in line for line in file)
+        return False, []
+    if holds_quotes and not doubles_quotes:
+        return False, []
+    if joins_rows and not (breaks_lines or holds_quotes):
+        return False, [
+            f"{dialect.path.name}: every line is a whole row, so the quote on line {joins_rows} is read as "
+            "text. If it opens a cell of several lines, give `tsv_quotes='cells'`."
+        ]
+    return True, []
 
 
-def _usual_width(head: list[Row]) -> int:
-    widths = Counter(len(cells) for _, cells in head)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
-
-
-def _find_header(head: list[Row]) -> int:
-    """The index of the header: the first row that is not a title, which fills only its first cell."""
-    filled = [any(map(str.strip, cells[1:])) for _, cells in head]
-    if sum(filled) * 2 <= len(head):  # a table of one column
-        return int(head[0][1][0].startswith("sep=") and len(head) > 1)
-    return filled.index(True)
+def _decimal_marks(
+    columns: tuple[str, ...], head: list[Row], separator: str
+) -> dict[str, Literal[".", ",", "?"]]:
+    """Spreadsheets separate with semicolons where the comma is the decimal mark, and 1.250 follows 980."""
+    cells = [(name, cell.strip()) for _, row in head for name, cell in zip(columns, row, strict=False)]
+    if separator == ";" and any(_FRACTION[","].fullmatch(cell) for _, cell in cells):
+        return dict.fromkeys(columns, ",")
+    points = {name for name, cell in cells if _FRACTION["."].fullmatch(cell)}
+    hundreds = {name for name, cell in cells if re.fullmatch(r"-?[1-9]\d\d", cell)}
+    return dict.fromkeys((set(columns) if separator == ";" else hundreds) - points, "?")

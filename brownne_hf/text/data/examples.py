@@ -1,35 +1,56 @@
 """What the data layer hands to the rest: texts, labels, and what they mean."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
 
+from brownne_hf.errors import UserError
+from brownne_hf.text.objectives import OBJECTIVES, Objective
+
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns and classes that a model was trained on. Run folders store it."""
+    """The columns that a model was trained on, and how to read their labels again. Run folders store it."""
 
     text_columns: tuple[str, ...]
     label_column: str
-    label_names: tuple[str, ...] | None  # None for regression
+    objective: Objective
+    label_columns: tuple[str, ...] = ()
+    """A column of 0 and 1 for each class, where the labels came so."""
+    ignore_labels: tuple[str, ...] = ()
+    rejected_rows: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        record = asdict(self)
+        reading = {key: value for key, value in record["objective"].items() if key != "names"}
+        record |= {"label_names": self.objective.classes, "objective": self.objective.kind, **reading}
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in record.items()}
 
     @classmethod
-    def from_dict(cls, record: Mapping[str, Any]) -> "Schema":
-        """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
-        names = record["label_names"]
-        return cls(
-            tuple(record["text_columns"]), record["label_column"], None if names is None else tuple(names)
-        )
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Schema":
+        record = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
+        # Version 0.1.0 had two objectives, and named neither.
+        kind = record.get("objective", "single_label" if record["label_names"] else "regression")
+        if kind not in OBJECTIVES:
+            raise UserError(f"This run's objective, {kind}, needs a newer version of brownne_hf.")
+
+        def build(target: Any, **values: Any) -> Any:
+            return target(**{f.name: record[f.name] for f in fields(target) if f.name in record} | values)
+
+        names = record["label_names"] or (record["label_column"],)
+        return build(cls, objective=build(OBJECTIVES[kind], names=names))
 
 
 @dataclass(frozen=True)
 class Examples:
-    """One or two columns of text, with int64 class ids, float32 scores or no labels."""
+    """One or two columns of text, with labels in their objective's form or none."""
 
     texts: tuple[list[str], ...]
     labels: np.ndarray | None
+    lines: np.ndarray | None = None
+    """Each row's line or row number in its source."""
 
     def __len__(self) -> int:
         return len(self.texts[0])
@@ -38,14 +59,19 @@ class Examples:
         """The rows at `indices`, in that order."""
         rows = np.asarray(indices, dtype=np.int64)
         texts = tuple([column[row] for row in rows.tolist()] for column in self.texts)
-        return Examples(texts, None if self.labels is None else self.labels[rows])
+        labels, lines = (None if array is None else array[rows] for array in (self.labels, self.lines))
+        return Examples(texts, labels, lines)
 
     @staticmethod
     def joined(parts: Sequence["Examples"]) -> "Examples":
-        """The rows of labelled `parts`, end to end."""
+        """The rows of `parts`, end to end."""
+
+        def join(arrays: list[Any]) -> np.ndarray | None:
+            return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
         columns = zip(*(part.texts for part in parts), strict=True)
         texts = tuple([text for piece in pieces for text in piece] for pieces in columns)
-        return Examples(texts, np.concatenate([part.labels for part in parts if part.labels is not None]))
+        return Examples(texts, join([part.labels for part in parts]), join([part.lines for part in parts]))
 
 
 @dataclass(frozen=True)
@@ -54,8 +80,8 @@ class Data:
 
     schema: Schema
     train: Examples
-    validation: dict[str, Examples]  # empty after --train_on_all
-    test: dict[str, Examples]  # only what --test_file named
+    validation: dict[str, Examples]  # empty where every row is trained on
+    test: dict[str, Examples]  # only what `test_file` named
     notes: tuple[str, ...]  # sentences for the user: choices made, and what looks wrong
     held_out: bool = False  # whether the validation rows were split off the training rows
 

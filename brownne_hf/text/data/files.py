@@ -4,26 +4,37 @@ from dataclasses import replace
 from pathlib import Path
 
 from brownne_hf.errors import UserError
-from brownne_hf.text.data.columnar import read_parquet
+from brownne_hf.text.data.columnar import read_parquet, read_saved
 from brownne_hf.text.data.delimited import read_delimited
-from brownne_hf.text.data.options import FileSettings
-from brownne_hf.text.data.records import read_json
-from brownne_hf.text.data.table import Table
+from brownne_hf.text.data.options import FileOptions, is_saved_dataset
+from brownne_hf.text.data.records import read_records
+from brownne_hf.text.data.sheets import read_workbook
+from brownne_hf.text.data.table import Table, quoted
 
 
-def open_table(file: str | Path, settings: FileSettings) -> Table:
-    """Open a CSV, TSV, JSON Lines, JSON or Parquet file, by its suffix."""
+def open_table(file: str | Path, options: FileOptions) -> Table:
+    """Open a CSV, TSV, Excel, JSON Lines, JSON or Parquet file by its suffix, or a saved data set."""
     path = Path(file).expanduser()
     match path.suffix.lower():
+        case _ if is_saved_dataset(path):
+            splits = read_saved(path)
+            if len(splits) > 1:
+                raise UserError(f"{path} has the splits {quoted(splits)}. Name the folder of one of them.")
+            (table,) = splits.values()
         case ".csv" | ".tsv" | ".tab" | ".txt":
-            table = read_delimited(path, tuple(settings.column_names))
+            table = read_delimited(path, options)
+        case ".xlsx" | ".xlsm" | ".xls" | ".ods":
+            table = read_workbook(path, options)
         case ".jsonl" | ".ndjson" | ".json":
-            table = read_json(path)
+            table = read_records(path, options.encoding)
         case ".parquet" | ".pq":
             table = read_parquet([path])
         case _:
             raise UserError(
-                f"{path.name} is not a .csv, .tsv, .txt, .jsonl, .json or .parquet file. "
-                'Unpack an archive, and save a spreadsheet as "CSV UTF-8".'
+                f"{path.name} is not a .csv, .tsv, .txt, .xlsx, .jsonl, .json or .parquet file. "
+                "Unpack an archive, or give the file the suffix of its format."
             )
-    return replace(table, decimal_comma=True) if settings.decimal_comma else table
+    if options.decimal_comma or options.decimal_point:
+        marks = dict.fromkeys(table.columns, "," if options.decimal_comma else ".")
+        return replace(table, decimal_marks=marks, mark_is_stated=True)
+    return table

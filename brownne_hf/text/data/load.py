@@ -1,177 +1,107 @@
-"""From settings to checked training, validation and test examples."""
+"""From options to checked training, validation and test examples."""
 
 import math
 from dataclasses import replace
-
-import numpy as np
+from pathlib import Path
 
 from brownne_hf.errors import UserError
 from brownne_hf.text.data.columnar import read_hub
 from brownne_hf.text.data.columns import find_columns, match_columns, require_label
 from brownne_hf.text.data.examples import Data, Examples, Schema
 from brownne_hf.text.data.files import open_table
-from brownne_hf.text.data.labels import Kind, choose_classes
-from brownne_hf.text.data.options import DataSettings, FileSettings
+from brownne_hf.text.data.labelling import believe, label_data, overlap_notes, with_validation
+from brownne_hf.text.data.options import DataOptions, FileOptions, SplitOptions, is_saved_dataset
 from brownne_hf.text.data.rows import Rows, read_rows
-from brownne_hf.text.data.splitting import hold_out, overlap, sample
+from brownne_hf.text.data.splitting import hold_out, sample
 from brownne_hf.text.data.table import Table, quoted
-from glue_tasks.builtin import open_for_task, task_schema, task_tables
-from glue_tasks.tasks import TASKS, Task
 
 _HELD_OUT_SHARE = 0.2
 _MAX_HELD_OUT_ROWS = 2_000
 
 
-def load_data(settings: DataSettings, seed: int) -> Data:
-    """Read, check and split the data. The same settings and seed give the same rows."""
-    settings.check()
-    seed = seed if settings.data_seed is None else settings.data_seed
-    task = TASKS[settings.task_name] if settings.task_name else None
-    data = _load_task(task, settings) if task else _load_own(settings)
-    if settings.train_on_all:
-        data = _merge(data)
-    elif not data.validation:
-        data = _split(data, settings.validation_fraction, seed)
-    data = _subsample(data, settings, seed)
-    if settings.test_file is not None:
-        data = _add_test(data, open_for_task(task, settings.test_file, settings))
-    return data
+def load_data(options: DataOptions, seed: int) -> Data:
+    """Read, check and split the data. The same options and seed give the same rows."""
+    DataOptions.check(options)
+    table, validation = _tables(options)
+    data = label_data(read_rows(table, find_columns(table, options)), options)
+    if validation is not None:
+        data = with_validation(data, labelled_rows(validation, data.schema))
+    data = divide(data, options, seed)
+    return data if options.test_file is None else with_test(data, open_table(options.test_file, options))
 
 
-def _load_task(task: Task, settings: DataSettings) -> Data:
-    schema = task_schema(task)
-    tables = task_tables(task, ["train", *task.splits("validation")], settings.data_dir)
-    splits = {name: _labelled(table, schema).examples(schema.label_names) for name, table in tables.items()}
-    notes = () if task.is_glue else ("The demo's rows are model-written and model-labelled.",)
-    return Data(schema, splits.pop("train"), splits, {}, notes)
-
-
-def _load_own(settings: DataSettings) -> Data:
-    table, validation_table = _own_tables(settings)
-    rows = read_rows(table, find_columns(table, settings))
-    rows.require_labels()
-    kind: Kind = "regression" if settings.do_regression else None
-    kind = "classification" if settings.do_classification else kind
-    with rows.naming_the_row():
-        names, label_notes = choose_classes(table, rows.label_column, rows.labels, kind)
-    schema = Schema(tuple(table.columns[index] for index in rows.columns.texts), rows.label_column, names)
-    train = _own_examples(rows, schema)
-    if len(_distinct(train)) == 1:
-        raise UserError(
-            f"{table.name}: every row, from {table.unit} {rows.numbers[0]} to {rows.numbers[-1]}, "
-            f"has the label {quoted(rows.labels[:1])}. A model needs two or more labels to learn from."
-        )
-    notes = (
-        *table.notes,
-        f"{table.name}: text from {quoted(schema.text_columns)}, labels from {quoted([rows.label_column])}.",
-        *label_notes,
-        *(_lone_label_notes(train, rows) if names else ()),
-    )
-    if validation_table is None:
-        return Data(schema, train, {}, {}, notes)
-
-    held = _labelled(validation_table, schema)
-    validation = _own_examples(held, schema)
-    notes += (*validation_table.notes, *_overlap_notes(train, held))
-    return Data(schema, train, {"validation": validation}, {}, notes)
-
-
-def _own_examples(rows: Rows, schema: Schema) -> Examples:
-    rows.require_texts()
-    if schema.label_names is None:
-        rows.refuse_a_total()
-    return rows.examples(schema.label_names)
-
-
-def _lone_label_notes(train: Examples, rows: Rows) -> list[str]:
-    assert train.labels is not None
-    lone = np.flatnonzero(np.bincount(train.labels)[train.labels] == 1).tolist()
-    if not lone:
-        return []
-    return [
-        f"{rows.table.name}: only one row has {quoted(rows.labels[row] for row in lone)} "
-        f"(first at {rows.table.unit} {rows.numbers[lone[0]]}). A typing slip becomes a class of its own."
-    ]
-
-
-def _own_tables(settings: DataSettings) -> tuple[Table, Table | None]:
-    validation = open_table(settings.validation_file, settings) if settings.validation_file else None
-    if settings.train_file is not None:
-        return open_table(settings.train_file, settings), validation
-
-    assert settings.dataset_name is not None
-    remedy = "Check --dataset_name and --dataset_config_name, or pass a downloaded file as --train_file."
-    splits = read_hub(settings.dataset_name, settings.dataset_config_name, remedy)
-    for flag in ("train_split_name", "validation_split_name"):
-        if (name := getattr(settings, flag)) not in (None, *splits):
-            raise UserError(
-                f"{settings.dataset_name} has no split {quoted([name])}. "
-                f"Its splits are {quoted(splits)}; choose with --{flag}."
-            )
-    train = splits.pop(settings.train_split_name)
-    if validation is None and settings.validation_fraction is None:
-        validation = splits.get(settings.validation_split_name or "validation")
-    return train, validation
-
-
-def _labelled(table: Table, schema: Schema) -> Rows:
-    columns = match_columns(table, schema, FileSettings())
+def labelled_rows(table: Table, schema: Schema) -> Rows:
+    columns = match_columns(table, schema, FileOptions())
     require_label(table, columns, schema)
     return read_rows(table, columns)
 
 
-def _add_test(data: Data, table: Table) -> Data:
-    rows = read_rows(table, match_columns(table, data.schema, FileSettings()))
-    test = rows.examples(data.schema.label_names) if any(rows.labels) else Examples(rows.texts, None)
-    notes = (*data.notes, *table.notes, *_overlap_notes(data.train, rows))
-    return replace(data, test={"test": test}, notes=notes)
+def divide(data: Data, options: SplitOptions, seed: int, *, always_validate: bool = True) -> Data:
+    """Merge, hold out and sample rows as the options say."""
+    seed = seed if options.data_seed is None else options.data_seed
+    if options.train_on_all:
+        train = Examples.joined([data.train, *data.validation.values()])
+        note = f"Training on all {len(train):,} labelled rows, so there is no validation score."
+        return replace(data, train=train, validation={}, notes=(*data.notes, note))
+    if not data.validation and (always_validate or options.validation_fraction):
+        data = _split(data, options.validation_fraction, seed)
+    return _subsample(data, options, seed)
 
 
-def _overlap_notes(train: Examples, rows: Rows) -> list[str]:
-    shared = overlap(train, Examples(rows.texts, None))
-    if not shared:
-        return []
-    return [
-        f"{rows.table.name} shares {len(shared):,} of its {len(rows.numbers):,} texts with the training rows "
-        f"(first at {rows.table.unit} {rows.numbers[shared[0]]}), which makes its scores optimistic."
-    ]
+def with_test(data: Data, table: Table) -> Data:
+    schema = data.schema
+    rows = read_rows(table, match_columns(table, schema, FileOptions()))
+    test, notes = rows.unlabelled(), list(table.notes)
+    if any(rows.only(rows.believed(schema.ignore_labels, schema.rejected_rows)).labels):
+        rows, notes = believe(rows, schema.ignore_labels, schema.rejected_rows)
+        test = rows.examples(schema.objective)
+    return replace(data, test={"test": test}, notes=(*data.notes, *notes, *overlap_notes(data.train, rows)))
 
 
-def _distinct(examples: Examples) -> list[float]:
-    assert examples.labels is not None
-    return np.unique(examples.labels).tolist()
+def _tables(options: DataOptions) -> tuple[Table, Table | None]:
+    validation = open_table(options.validation_file, options) if options.validation_file else None
+    if options.train_file and not is_saved_dataset(Path(options.train_file).expanduser()):
+        return open_table(options.train_file, options), validation
+    if not (source := options.train_file or options.dataset_name):
+        raise UserError("No data was named. Give `train_file` or `dataset_name`.")
 
-
-def _merge(data: Data) -> Data:
-    train = Examples.joined([data.train, *data.validation.values()])
-    note = f"Training on all {len(train):,} labelled rows, so there is no validation score."
-    return replace(data, train=train, validation={}, notes=(*data.notes, note))
+    remedy = "Check `dataset_name` and `dataset_config_name`, or pass a downloaded file as `train_file`."
+    splits = read_hub(str(source), options.dataset_config_name, remedy)
+    for option in ("train_split_name", "validation_split_name"):
+        if (name := getattr(options, option)) not in (None, *splits):
+            raise UserError(
+                f"{source} has no split {quoted([name])}. "
+                f"Its splits are {quoted(splits)}; choose with `{option}`."
+            )
+    train = splits.pop(options.train_split_name)
+    if validation is None and options.validation_fraction is None:
+        validation = splits.get(options.validation_split_name or "validation")
+    return train, validation
 
 
 def _split(data: Data, fraction: float | None, seed: int) -> Data:
-    total = len(data.train)
-    train, validation = hold_out(
-        data.train, fraction or min(_HELD_OUT_SHARE, _MAX_HELD_OUT_ROWS / total), seed
-    )
+    total, objective = len(data.train), data.schema.objective
+    fraction = fraction or min(_HELD_OUT_SHARE, _MAX_HELD_OUT_ROWS / total)
+    train, validation = hold_out(data.train, objective, fraction, seed)
     if len(validation) < 2:
         raise UserError(
             f"{total:,} rows are too few, or too much alike, to hold some out and train on every label. "
-            "Add rows, give a --validation_file, or train without a score with --train_on_all."
+            "Add rows, give validation rows, or train without a score with `train_on_all`."
         )
     notes = [f"Held out {len(validation):,} of {total:,} rows for validation (stratified, seed {seed})."]
-    if names := data.schema.label_names:
-        unscored = [names[int(label)] for label in sorted({*_distinct(train)} - {*_distinct(validation)})]
-        if unscored:
-            notes.append(f"Too few different texts to hold any out, so never scored: {quoted(unscored)}.")
+    assert train.labels is not None and validation.labels is not None
+    trained, held = objective.rows_by_class(train.labels), objective.rows_by_class(validation.labels)
+    if unscored := [name for name, rows in trained.items() if len(rows) and not len(held[name])]:
+        notes.append(f"Too few different texts to hold any out, so never scored: {quoted(unscored)}.")
     return Data(data.schema, train, {"validation": validation}, {}, (*data.notes, *notes), held_out=True)
 
 
-def _subsample(data: Data, settings: DataSettings, seed: int) -> Data:
-    total = len(data.train)
-    size = min(max(2, math.floor(total * settings.train_fraction + 0.5)), settings.max_train_samples or total)
-    train = sample(data.train, size, seed)
+def _subsample(data: Data, options: SplitOptions, seed: int) -> Data:
+    total, objective = len(data.train), data.schema.objective
+    size = min(max(2, math.floor(total * options.train_fraction + 0.5)), options.max_train_samples or total)
+    train = sample(data.train, objective, size, seed)
     validation = {
-        name: sample(examples, settings.max_eval_samples or len(examples), seed)
+        name: sample(examples, objective, options.max_eval_samples or len(examples), seed)
         for name, examples in data.validation.items()
     }
     sizes = {"training": (len(train), total)}

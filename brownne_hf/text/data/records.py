@@ -12,21 +12,21 @@ from brownne_hf.text.data.table import Row, Table, open_text, quoted
 MAX_DOCUMENT_BYTES = 500_000_000  # a JSON document is parsed whole; JSON Lines is streamed
 
 
-def read_json(path: Path) -> Table:
+def read_records(path: Path, encoding: str) -> Table:
     """Open JSON Lines or one JSON document. Both go by either suffix, so the content decides."""
-    with open_text(path) as file:
+    with open_text(path, encoding) as file:
         first = list(islice(filter(str.strip, file), 2))
     if not first:
         raise UserError(f"{path.name} is empty.")
     opening = first[0].strip()
     if len(first) == 2 and opening.startswith("{") and "}" in opening[-2:]:
-        return _table(path.name, "line", lambda: _lines(path))
+        return _table(path.name, "line", lambda: _lines(path, encoding))
     if path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise UserError(
             f"{path.name} is one JSON document of more than {MAX_DOCUMENT_BYTES // 10**6} MB. "
             "Save it as JSON Lines or Parquet, which are read as a stream."
         )
-    with open_text(path) as file:
+    with open_text(path, encoding) as file:
         records = _records_of(path.name, _parse(path, file.read(), 1))
     return _table(path.name, "row", lambda: enumerate(records, 1))
 
@@ -43,8 +43,8 @@ def _parse(path: Path, text: str, first_line: int) -> Any:
         raise UserError(f"{path.name}, line {first_line} cannot be read: {error}.") from None
 
 
-def _lines(path: Path) -> Iterator[tuple[int, Any]]:
-    with open_text(path) as file:
+def _lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
             if line := line.strip():
                 yield number, _parse(path, line, number)

@@ -3,17 +3,19 @@
 import numpy as np
 
 from brownne_hf.text.data.examples import Examples
+from brownne_hf.text.objectives import Objective
 
-_SCORE_BINS = 10
 
-
-def hold_out(examples: Examples, fraction: float, seed: int) -> tuple[Examples, Examples]:
+def hold_out(
+    examples: Examples, objective: Objective, fraction: float, seed: int
+) -> tuple[Examples, Examples]:
     """Split into training and validation rows, each in their original order.
 
     Rows with the same text move together, and every class keeps at least one training row.
     """
     groups = text_groups(examples)
-    strata = _strata(examples)
+    assert examples.labels is not None
+    strata = objective.strata(examples.labels)
     sizes = np.bincount(groups).tolist()
     order = np.random.default_rng(seed).permutation(len(sizes))
     stratum_of = np.empty(len(sizes), dtype=np.int64)
@@ -33,14 +35,15 @@ def hold_out(examples: Examples, fraction: float, seed: int) -> tuple[Examples, 
     return examples.take(np.flatnonzero(~held[groups])), examples.take(np.flatnonzero(held[groups]))
 
 
-def sample(examples: Examples, size: int, seed: int) -> Examples:
+def sample(examples: Examples, objective: Objective, size: int, seed: int) -> Examples:
     """At most `size` rows, in their original order, with each class in its share and none left out.
 
     Under one seed, a smaller sample is part of every larger one.
     """
     if size >= len(examples):
         return examples
-    strata = _strata(examples)
+    assert examples.labels is not None
+    strata = objective.strata(examples.labels)
     shuffled = np.random.default_rng(seed).permutation(len(examples))
     rows = shuffled[np.argsort(strata[shuffled], kind="stable")]
     counts = np.bincount(strata)
@@ -65,13 +68,3 @@ def _keys(examples: Examples) -> list[str]:
     """Texts that differ only in case or spacing count as the same."""
     columns = ([" ".join(text.casefold().split()) for text in column] for column in examples.texts)
     return list(map("\t".join, zip(*columns, strict=True)))
-
-
-def _strata(examples: Examples) -> np.ndarray:
-    """Each row's class, or the quantile bin of its score, numbered without gaps."""
-    labels = examples.labels
-    assert labels is not None
-    if labels.dtype.kind == "f":
-        bins = min(_SCORE_BINS, max(1, len(labels) // 10))
-        labels = np.digitize(labels, np.quantile(labels, np.arange(1, bins) / bins))
-    return np.unique(labels, return_inverse=True)[1]

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
-from brownne_hf.errors import UserError
+from brownne_hf.errors import UserError, setting
 
+MAX_TEXT_CHARACTERS = 1_000_000
 Row = tuple[int, list[Any]]  # the line or row number, from 1, and one cell for each column
 
 
@@ -20,9 +21,13 @@ class Table:
     columns: tuple[str, ...]
     rows: Callable[[], Iterator[Row]]
     unit: str = "line"  # what row numbers count
-    decimal_comma: bool = False
+    decimal_marks: Mapping[str, Literal[".", ",", "?"]] = field(default_factory=dict)  # by column; else "."
+    mark_is_stated: bool = False
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of columns that hold class ids
     notes: tuple[str, ...] = ()
+    verbatim: Callable[[], Iterator[Row]] | None = (
+        None  # the same rows to the letter, where `rows` trims them
+    )
 
     def at(self, number: int) -> str:
         """The place of a row, for messages."""
@@ -40,6 +45,10 @@ def as_text(cell: Any) -> str:
     return str(cell)
 
 
+def is_blank(cells: Iterable[Any]) -> bool:
+    return not any(as_text(cell).strip() for cell in cells)
+
+
 def quoted(values: Iterable[str], limit: int = 12) -> str:
     """Values for a message: '"a", "b" and "c"', with long values and long lists cut short."""
     values = list(values)
@@ -52,22 +61,27 @@ def quoted(values: Iterable[str], limit: int = 12) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def _not_utf8(place: str) -> UserError:
-    return UserError(f'{place} is not UTF-8 text. Save the file as UTF-8 (in Excel: "CSV UTF-8").')
-
-
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open a UTF-8 file with its line ends untouched. Other encodings are refused, not guessed."""
+def open_text(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """Open a text file with its line ends untouched. Its encoding is never guessed."""
+
+    def undecodable(place: str) -> UserError:
+        return UserError(
+            f"{place} is not {encoding.upper()} text. Name the file's encoding, such as "
+            f'{setting("encoding", "cp1252")} or utf-16, or save it as UTF-8 (in Excel: "CSV UTF-8").'
+        )
+
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            if "\0" in file.read(2):  # UTF-16 without a byte-order mark is valid UTF-8
-                raise _not_utf8(path.name)
+        with path.open(encoding=encoding, newline="") as file:
+            start = file.read(2)
+            if "\0" in start:  # UTF-16 without a byte-order mark is valid UTF-8
+                raise undecodable(path.name)
             file.seek(0)
+            file.read(start.startswith("\ufeff"))
             yield file
-    except UnicodeDecodeError:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            number = next(number for number, line in enumerate(file, 1) if "\ufffd" in line)
-        raise _not_utf8(f"{path.name}, line {number}") from None
+    except UnicodeError:
+        lines = path.read_bytes().decode(encoding, "replace").split("\n")
+        number = next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), 1)
+        raise undecodable(f"{path.name}, line {number}") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
