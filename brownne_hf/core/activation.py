@@ -9,7 +9,6 @@ each element and each call.
 """
 
 import functools
-import importlib.util
 import math
 import numbers
 from collections.abc import Callable
@@ -20,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from . import noise
+from .speedup import COMPILER, NUMBA
 
 # Far beyond any useful setting, and the backward noise is still finite in fp32.
 _LARGEST_N = 100
@@ -90,6 +90,11 @@ class BrownianReLU(nn.Module):
         return self._v
 
     @property
+    def spread(self) -> float:
+        """Deviation of the noise on the slope at `alpha=1`."""
+        return self._spread
+
+    @property
     def forward_std(self) -> float:
         """Deviation of the forward noise at `|x| = 1`."""
         return self.alpha
@@ -109,13 +114,20 @@ class BrownianReLU(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.noisy:
             return torch.relu(x) if self.base is None else self.base(x)
-        kept = None
-        if self.base is not None:
-            kept = self.base(x.clone() if getattr(self.base, "inplace", False) else x)
-        return _Brownian.apply(x, kept, self._alpha_tensor, self._spread)
+        return add_noise(x, self.base, self._alpha_tensor, self._spread)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}, n={self.n}, v={self.v}"
+
+
+def add_noise(x: Tensor, base: Callable[[Tensor], Tensor] | None, alpha: Tensor, spread: float) -> Tensor:
+    """`base(x)`, or ReLU if that is None, with both noises."""
+    return _Brownian.apply(x, keep(x, base), alpha, spread)
+
+
+def keep(x: Tensor, base: Callable[[Tensor], Tensor] | None) -> Tensor | None:
+    """`base(x)`, with `x` left intact for the noise to read."""
+    return None if base is None else base(x.clone() if getattr(base, "inplace", False) else x)
 
 
 class _Brownian(torch.autograd.Function):
@@ -130,18 +142,30 @@ class _Brownian(torch.autograd.Function):
         keys = noise.draw_keys(2, x.device)
         ctx.keys, ctx.alpha, ctx.spread = keys, alpha, spread
         ctx.save_for_backward(x if kept is None else None)
-        if _suits_kernel(x):
-            return _kernels().forward(x, kept, keys.tolist()[0], alpha.item())
-        return _on_device(noise.forward, x, kept, keys[0], alpha)
+        return _run("forward", x, kept, keys[0], alpha)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         (x,) = ctx.saved_tensors
-        if _suits_kernel(grad):
-            dx = _kernels().backward(grad, x, ctx.keys.tolist()[1], ctx.alpha.item() * ctx.spread)
-        else:
-            dx = _on_device(noise.backward, grad, x, ctx.keys[1], ctx.alpha, ctx.spread)
+        dx = _run("backward", grad, x, ctx.keys[1], ctx.alpha, ctx.spread)
         return dx, grad if x is None else None, None, None
+
+
+def _run(
+    name: str, first: Tensor, second: Tensor | None, key: Tensor, alpha: Tensor, *spread: float
+) -> Tensor:
+    """The formula that `noise` and `kernels` both call `name`, by the fastest means at hand."""
+    formula, rest = getattr(noise, name), (key, alpha, *spread)
+    if _suits_kernel(first):
+        return NUMBA.attempt(
+            lambda: getattr(_kernels(), name)(first, second, int(key), math.prod(spread, start=alpha.item())),
+            lambda: formula(first, second, *rest),
+        )
+    if _suits_compiler(first):
+        return COMPILER.attempt(
+            lambda: _run_fused(formula, first, second, *rest), lambda: formula(first, second, *rest)
+        )
+    return formula(first, second, *rest)
 
 
 def _is_eager(x: Tensor) -> bool:
@@ -157,17 +181,15 @@ def _suits_kernel(x: Tensor) -> bool:
     return _is_eager(x) and x.is_cpu
 
 
+def _suits_compiler(x: Tensor) -> bool:
+    return _is_eager(x) and x.is_cuda
+
+
 @functools.cache
 def _kernels() -> ModuleType:
     from . import kernels  # Importing numba takes longer than importing the rest of this package.
 
     return kernels
-
-
-def _on_device(formula: Callable[..., Tensor], first: Tensor, second: Tensor | None, *rest: Any) -> Tensor:
-    if _is_eager(first) and first.is_cuda:
-        return _run_fused(formula, first, second, *rest)
-    return formula(first, second, *rest)
 
 
 def _run_fused(formula: Callable[..., Tensor], first: Tensor, second: Tensor | None, *rest: Any) -> Tensor:
@@ -178,7 +200,7 @@ def _run_fused(formula: Callable[..., Tensor], first: Tensor, second: Tensor | N
 
 @functools.cache
 def _fused(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return torch.compile(formula, dynamic=True, disable=importlib.util.find_spec("triton") is None)
+    return torch.compile(formula, dynamic=True)
 
 
 def _scalar(value: float) -> Tensor:

@@ -6,6 +6,7 @@ coefficients are minimax fits, lowest power first.
 
 import contextlib
 import functools
+import sys
 import threading
 import types
 import zlib
@@ -82,6 +83,8 @@ def _sources(folder: Path) -> int:
 
 def _use_threads(count: int) -> None:
     if getattr(_SETTING, "threads", None) != count:
+        if sys.platform == "darwin" and numba.config.THREADING_LAYER == "default":
+            numba.config.THREADING_LAYER = "workqueue"  # A second OpenMP beside torch's own can crash.
         numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
         if torch.get_num_threads() != count:  # Starting the pool resets the OpenMP count that torch shares.
             torch.set_num_threads(count)
@@ -172,7 +175,6 @@ def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
 
 _LOG2 = (1.44196544, -0.709661096, 0.417590434, -0.196262987, 0.0463824796)
 _EXP2 = (1.00000007, 0.693146967, 0.240221196, 0.0555071351, 0.00967554855, 0.00132764054)
-_QUANTILE = (-1.51777353, 1.86367113, -0.222347998, 0.044102815, -0.00476367188, 0.000213529295)
 
 
 @helper
@@ -210,10 +212,7 @@ def random_bits(_: Any, key: Any, index: Any) -> Any:
 
 @helper
 def standard_normal(key: int, index: int) -> float:
-    """One element of `noise.standard_normal`, within 2e-4.
-
-    The normal quantile is nearly linear in the square root of the tail probability's logarithm.
-    """
+    """One element of `noise.standard_normal`."""
     bits = random_bits(key, index)
-    surprise = float32(31.8) - log2(float32(int32(bits >> 1)) + float32(0.5))
-    return _float_of(uint32(_bits_of(polynomial(np.sqrt(surprise), _QUANTILE)) ^ (bits << 31)))
+    surprise = float32(noise.SURPRISE) - log2(float32(int32(bits >> 1)) + float32(0.5))
+    return _float_of(uint32(_bits_of(polynomial(np.sqrt(surprise), noise.QUANTILE)) ^ (bits << 31)))

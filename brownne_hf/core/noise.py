@@ -11,6 +11,11 @@ from torch import Tensor
 # Each multiplier is below 2^31, so that products fit in a signed 64-bit integer, torch's widest.
 HASH_ROUNDS = ((0x61C88647, 16), (0x21F0AAAD, 15), (0x735A2D97, 15))
 
+# The normal quantile is nearly linear in the square root of the tail probability's logarithm. This is a
+# minimax fit in sqrt(SURPRISE - log2(2^32 * tail)), lowest power first, and is within 2e-4.
+QUANTILE = (-1.51777353, 1.86367113, -0.222347998, 0.044102815, -0.00476367188, 0.000213529295)
+SURPRISE = 31.8
+
 _WORD = 0xFFFFFFFF
 
 
@@ -20,10 +25,12 @@ def draw_keys(count: int, device: torch.device | str = "cpu") -> Tensor:
     The keys come from torch's generator, so seeding, checkpointed recomputation and resuming all
     reproduce the noise. The rank is mixed in, because Trainer gives every process the same seed.
     """
-    keys = torch.randint(2**62, (count,), device=device)
+    # CUDA's own generator spares a copy and works in a CUDA graph. MPS's has drawn only 32 bits, and
+    # checkpointing does not replay it.
+    keys = torch.randint(2**62, (count,), device=device if torch.device(device).type == "cuda" else "cpu")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         keys = keys ^ (torch.distributed.get_rank() * 0x1E3779B97F4A7C15 % 2**62)
-    return keys
+    return keys.to(device)
 
 
 def random_bits(key: Tensor, index: Tensor) -> Tensor:
@@ -43,22 +50,30 @@ def standard_normal(key: Tensor, like: Tensor) -> Tensor:
     finely where it is small, so the tails reach 6.3 deviations.
     """
     bits = random_bits(key, torch.arange(like.numel(), device=like.device))
-    tail = ((bits >> 1).float() + 0.5) * 2.0**-32
-    return (torch.special.ndtri(tail) * (2 * (bits & 1) - 1)).view(like.shape)
+    root = (SURPRISE - ((bits >> 1).float() + 0.5).log2()).sqrt()
+    size = root * QUANTILE[-1]
+    for coefficient in QUANTILE[-2:0:-1]:
+        size = (size + coefficient) * root
+    return ((size + QUANTILE[0]) * (1 - 2 * (bits & 1))).view(like.shape)
 
 
 def forward(x: Tensor, kept: Tensor | None, key: Tensor, alpha: Tensor) -> Tensor:
-    """`base(x) + alpha * sqrt(|x|) * z`, where `base(x)` is `kept`, or ReLU if that is None."""
-    base = torch.relu(x) if kept is None else kept
-    return (_widen(base) + _widen(x).abs().sqrt() * standard_normal(key, x) * alpha).to(base.dtype)
+    return displace(x, kept, standard_normal(key, x) * alpha)
 
 
 def backward(grad: Tensor, x: Tensor | None, key: Tensor, alpha: Tensor, spread: float) -> Tensor:
-    """`grad * (relu'(x) + alpha * spread * z)`. Without `x` it is the noise's share alone."""
-    slope = standard_normal(key, grad) * alpha * spread
-    if x is not None:
-        slope = slope + (x > 0)
-    return (_widen(grad) * slope).to(grad.dtype)
+    return tilt(grad, x, standard_normal(key, grad) * alpha * spread)
+
+
+def displace(x: Tensor, kept: Tensor | None, noise: Tensor) -> Tensor:
+    """`base(x) + sqrt(|x|) * noise`, where `base(x)` is `kept`, or ReLU if that is None."""
+    base = torch.relu(x) if kept is None else kept
+    return torch.addcmul(base, _widen(x.abs()).sqrt(), noise).to(base.dtype)
+
+
+def tilt(grad: Tensor, x: Tensor | None, noise: Tensor) -> Tensor:
+    """`grad * (relu'(x) + noise)`. Without `x` it is the noise's share alone."""
+    return (grad * (noise if x is None else noise + (x > 0))).to(grad.dtype)
 
 
 def _widen(x: Tensor) -> Tensor:
