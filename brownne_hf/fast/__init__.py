@@ -1,10 +1,15 @@
-"""The fast path: a BERT-like classifier's own weights, run on real tokens only.
+"""The fast path: an encoder classifier's own weights, run on real tokens only.
 
-`encoder` states the computation once, in a few operations. `portable` gives those in plain torch, for any
-device, and `cpu` as fused kernels.
+classifier   embeddings, then the encoder, then the head; `obstacles` says which models it takes
+families     where each model family keeps its parts
+encoder      the stack of `blocks`, as a function of tensors alone, which `graphs` replays on CUDA
+projection   frozen `weights` plus the updates of `lora`
+portable     the other operations, in plain torch for any device
+    cpu          the same as numba kernels, which `unfused` stands in for where numba fails
 """
 
-from .encoder import FastClassifier
-from .layout import obstacle
+from .classifier import FastClassifier
+from .obstacles import obstacle
+from .recompute import checkpoint_contexts
 
-__all__ = ["FastClassifier", "obstacle"]
+__all__ = ["FastClassifier", "checkpoint_contexts", "obstacle"]

@@ -82,6 +82,14 @@ def _transpose(out: Array, tile: Array, rows: int, columns: int) -> None:
 
 
 @helper
+def _add_bias(scores: Array, bias: Array, keys: int, queries: int) -> None:
+    for j in range(keys):
+        line, at = scores[j], bias.size // 2 - j
+        for i in range(queries):
+            store(line, i, load(line, i) + load(bias, at + i) * float32(math.log2(math.e)))
+
+
+@helper
 def _softmax(scores: Array, keys: int, lanes: int, top: Array, total: Array) -> None:
     """From base-2 scores to unnormalised weights, with the reciprocal of their sums in `total`."""
     for i in range(lanes):
@@ -102,7 +110,9 @@ def _softmax(scores: Array, keys: int, lanes: int, top: Array, total: Array) -> 
 
 
 @helper
-def _attend_part(qkv: Array, plan: Plan, part: int, mask: Mask, out: Array, weights: Array) -> None:
+def _attend_part(
+    qkv: Array, plan: Plan, part: int, bias: Array, mask: Mask, out: Array, weights: Array
+) -> None:
     width = out.shape[1]
     size = width // plan.heads
     scale, one = float32(math.log2(math.e) / math.sqrt(size)), float32(1)
@@ -116,6 +126,8 @@ def _attend_part(qkv: Array, plan: Plan, part: int, mask: Mask, out: Array, weig
         _transpose(turned, operand, queries, size)
         _read(operand, qkv, start, keys, width + head * size, size, one)
         multiply(scores, operand, turned, keys, size, queries)
+        if bias.size:
+            _add_bias(scores, bias[head % len(bias)], keys, queries)
         _softmax(scores, keys, lanes, top, total)
         for j in range(keys):
             line = scores[j]
@@ -130,10 +142,10 @@ def _attend_part(qkv: Array, plan: Plan, part: int, mask: Mask, out: Array, weig
 
 
 @kernel
-def attend(qkv: Array, plan: Plan, mask: Mask, out: Array, weights: Array) -> None:
-    """`weights` is filled for the backward pass, unless it is empty."""
+def attend(qkv: Array, plan: Plan, bias: Array, mask: Mask, out: Array, weights: Array) -> None:
+    """`bias` is `Geometry.bias`, and `weights` is filled for the backward pass. Either may be empty."""
     for part in prange(plan.parts):
-        _attend_part(qkv, plan, part, mask, out, weights)
+        _attend_part(qkv, plan, part, bias, mask, out, weights)
 
 
 @helper

@@ -13,11 +13,11 @@ from numba.extending import intrinsic
 
 from brownne_hf.core.jit import Array, helper
 
+from .unfused import PADDING
+
 # A tile of the result is eight vector registers: enough independent sums to hide the latency of each.
 _ROWS = 8
 _LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
-
-PADDING = 16
 
 
 @helper

@@ -1,0 +1,116 @@
+"""A transformers classifier's forward pass, on real tokens only."""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from brownne_hf.core.speedup import NUMBA
+
+from . import portable, unfused
+from .blocks import rate_of
+from .encoder import Encoder, Program
+from .families import family_of
+from .graphs import Graphs
+from .memory import unmap_pages_around
+from .obstacles import obstacle
+from .packing import Packing, send
+
+
+class FastClassifier(nn.Module):
+    """Computes `model`'s logits, and through them the gradients of its LoRA matrices and head.
+
+    `model` is in fp32. The frozen matrices of its layers stay where they are, and `device` gets a copy in
+    `dtype`. All else moves there in place; the embeddings and the head run as the model's own modules, in
+    fp32. Dropout rates, patches and trainable weights are read anew at each call.
+
+    With `pooling="mean"`, the head reads the layer-normalised mean of a row's states in place of the first.
+    ModernBERT follows its own config instead. `operations` overrides the choice of `cpu` or `portable`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        dtype: torch.dtype,
+        device: torch.device | str | None = None,
+        *,
+        checkpointing: bool = False,
+        pooling: Literal["first", "mean"] = "first",
+        operations: ModuleType | None = None,
+    ) -> None:
+        super().__init__()
+        if pooling not in ("first", "mean"):
+            raise ValueError(f'pooling={pooling!r}: it must be "first" or "mean".')
+        family, reason = family_of(model), obstacle(model)
+        if family is None or reason:
+            raise ValueError(f"This {type(model).__name__} needs its own forward pass: {reason}.")
+        self.model, self.family, self.dtype = model, family, dtype
+        self.device = torch.device(model.device if device is None else device)
+        self.checkpointing, self.operations = checkpointing, operations
+        frozen = [getattr(linear, "base_layer", linear) for linear in family.linears(model.base_model)]
+        for module in set(model.modules()).difference(frozen):
+            module._apply(lambda tensor: tensor.to(self.device), recurse=False)
+        self.encoder = Encoder(model.base_model, family, pooling, dtype, self.device)
+        self.graphs = Graphs(self.encoder) if self.device.type == "cuda" else None
+        self._embedding_dropout = functools.partial(model.base_model.get_submodule, family.embedding_dropout)
+        unmap_pages_around(frozen[0].weight)
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
+    ) -> Tensor:
+        """fp32 logits on the device, from CPU tensors that are padded on the right."""
+        mask = attention_mask.numpy(force=True) != 0
+        if not mask[:, 0].all() or (mask[:, 1:] > mask[:, :-1]).any():
+            raise ValueError("The fast path needs rows that are padded on the right, and none empty.")
+        operations, packing = self._operations(), Packing.of(mask.sum(1), self.device)
+        x = self._embed(input_ids, token_type_ids, mask, packing.tokens, operations)
+        settings, alphas = zip(*(block.read() for block in self.encoder.blocks), strict=True)
+        recompute = self.checkpointing and self.model.training and torch.is_grad_enabled()
+        program = Program(operations, settings, (packing.tokens, packing.rows, packing.longest), recompute)
+        encode = self.encoder if self.graphs is None or recompute else self.graphs
+        lora = self.encoder.bank.gather()
+        pooled = encode(program, x, lora, packing.indices, send(np.array(alphas, np.float32), self.device))
+        return self.family.head(self.model, pooled[: len(mask), None])
+
+    def _operations(self) -> ModuleType:
+        def kernels() -> ModuleType:
+            cpu = importlib.import_module(".cpu", __package__)  # Imports numba.
+            cpu.rehearse(self.dtype, torch.is_grad_enabled())
+            return cpu
+
+        if self.operations is None and self.device.type == "cpu" and self.dtype != torch.float16:
+            return NUMBA.attempt(kernels, lambda: unfused)
+        return self.operations or portable
+
+    def _embed(
+        self, input_ids: Tensor, types: Tensor | None, mask: np.ndarray, tokens: int, operations: ModuleType
+    ) -> Tensor:
+        backbone, ids = self.model.base_model, input_ids.numpy(force=True)
+        padded = {
+            "input_ids": ids,
+            "position_ids": _positions(ids, getattr(backbone.embeddings, "padding_idx", None)),
+            "token_type_ids": np.zeros_like(ids) if types is None else types.numpy(force=True),
+        }
+        names = self.family.embedded
+        packed = np.zeros((len(names), 1, tokens), np.int64)
+        packed[:, 0, : mask.sum()] = [padded[name][mask] for name in names]
+        # The module ends with torch's dropout, which on a CPU takes longer than all the rest of it.
+        dropout = self._embedding_dropout()
+        rate, training, dropout.training = rate_of(dropout), dropout.training, False
+        try:
+            x = backbone.embeddings(**dict(zip(names, send(packed, self.device).unbind(), strict=True)))[0]
+        finally:
+            dropout.training = training
+        x = operations.dropout(x, rate)
+        return backbone.embeddings_project(x) if hasattr(backbone, "embeddings_project") else x
+
+
+def _positions(ids: np.ndarray, pad: int | None) -> np.ndarray:
+    """Embeddings that know the pad token count from its id, and skip it even where a text spells it out."""
+    if pad is None:
+        return np.broadcast_to(np.arange(ids.shape[1]), ids.shape)
+    return (ids != pad).cumsum(1) * (ids != pad) + pad
