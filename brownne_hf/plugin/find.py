@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from ..core.activation import BrownianReLU
-from .tree import Node, lineage
+from .tree import Node, is_pretrained
 
 _ACTIVATION_KIND = re.compile(r"elu|silu|swish|mish|tanh|sigmoid|softplus|softsign|laplace", re.IGNORECASE)
 _ACTIVATION_ATTRIBUTE = re.compile(r"^act(ivation)?$|(^|_)act(ivation)?_?(fn|func|function)$")
@@ -203,7 +203,7 @@ def _tower(stack: Stack) -> Node | None:
 
 
 def _is_pretrained(node: Node) -> bool:
-    return "PreTrainedModel" in lineage(node.value)
+    return is_pretrained(node.value)
 
 
 def _plain_stack(root: Node) -> list[Stack]:

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from .find import kind
-from .patched import PatchedActivation
+from .patched import PatchedActivation, plain_forward
 from .patching import unpatch
-from .tree import lineage
+from .tree import grow, has_adapter_layers, lineage
 
 # The axis of a projection's weight that runs over its outputs. GPT-2's Conv1D is a transposed Linear.
 _OUTPUT_AXIS = {"Linear": 0, "Conv1d": 0, "Conv2d": 0, "Conv1D": 1}
@@ -39,10 +39,7 @@ def fold_patch(model: nn.Module, example_inputs: Mapping[str, Any] | Tensor, sca
         raise ValueError(
             f"scale={scale!r}: it must be a power of two, such as 256, so that no weight is rounded."
         )
-    if any("BaseTunerLayer" in lineage(module) for module in model.modules()):
-        raise ValueError(
-            "The model still holds PEFT layers; call merge_and_unload() before folding the patch."
-        )
+    check_merged(model, "patch")
     swapped = {name: m for name, m in model.named_modules() if isinstance(m, PatchedActivation) and m.swapped}
 
     def run() -> Any:
@@ -50,17 +47,27 @@ def fold_patch(model: nn.Module, example_inputs: Mapping[str, Any] | Tensor, sca
 
     if swapped:
         with torch.no_grad(), _quiet(model):
-            for name, activation in swapped.items():
-                _check_limit(name, activation, scale)
+            for node in grow(model).walk():
+                if isinstance(node.value, PatchedActivation) and node.value.swapped:
+                    _check_limit(node.name, node.value, scale, node.device)
             folds = [_trace(model, name, activation, run) for name, activation in swapped.items()]
             _rescale_and_verify(folds, scale, run)
     unpatch(model)
 
 
+def check_merged(model: nn.Module, what: str) -> None:
+    if has_adapter_layers(model):
+        raise ValueError(
+            f"The model still holds PEFT layers; call merge_and_unload() before folding the {what}."
+        )
+
+
 @contextmanager
 def _quiet(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
-    model.eval()
+    # Not `eval()`, at which transformers changes kernels.
+    for module in modes:
+        module.training = False
     try:
         yield
     finally:
@@ -68,9 +75,11 @@ def _quiet(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _check_limit(name: str, activation: PatchedActivation, scale: int) -> None:
-    x = torch.linspace(-64, 64, 1025)
-    if not torch.allclose(activation.original(x * scale) / scale, x.relu(), rtol=0, atol=1 / scale):
+def _check_limit(name: str, activation: PatchedActivation, scale: int, device: torch.device) -> None:
+    x = torch.linspace(-64, 64, 1025, device=device)
+    if not torch.allclose(
+        plain_forward(activation.original)(x * scale) / scale, x.relu(), rtol=0, atol=1 / scale
+    ):
         raise ValueError(
             f"{name} cannot be folded: no rescaling turns {kind(activation.original)} into ReLU."
         )

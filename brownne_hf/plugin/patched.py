@@ -1,5 +1,6 @@
 """The module that takes an activation's place, and remembers it."""
 
+import functools
 from collections.abc import Callable
 from typing import Literal
 
@@ -69,6 +70,27 @@ def put(node: Node, activation: Callable[[Tensor], Tensor]) -> None:
         owner._modules[attribute] = activation
     else:
         owner._modules.pop(attribute, None)
+
+
+def plain_forward(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The activation past its hooks, and past any Hub kernel that has replaced its `forward`."""
+    if _takes_kernels(activation):
+        return functools.partial(type(activation).forward, activation)  # type: ignore[attr-defined]
+    return getattr(activation, "forward", activation)
+
+
+def drop_kernel(activation: Callable[[Tensor], Tensor]) -> None:
+    """transformers picks kernels anew for training and for eval mode, and does not see a hidden original.
+
+    The one that it had might have no backward pass, or suit another device. Plain torch suits all.
+    """
+    if _takes_kernels(activation):
+        for name in ("forward", "_kernel_repo"):
+            vars(activation).pop(name, None)
+
+
+def _takes_kernels(activation: object) -> bool:
+    return hasattr(type(activation), "kernel_layer_name")
 
 
 def _is_relu(activation: Callable[[Tensor], Tensor]) -> bool:

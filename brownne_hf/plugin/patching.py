@@ -12,8 +12,8 @@ from ..core.activation import BrownianReLU
 from . import guard
 from .choose import Layers, Modules, choose_layers, choose_modules
 from .find import find_stacks, kind
-from .patched import Base, PatchedActivation, own_activation, put
-from .saving import record_on_save, stop_recording
+from .patched import Base, PatchedActivation, drop_kernel, own_activation, plain_forward, put
+from .saving import Scope, mark, unmark
 from .tree import Node, grow
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -76,7 +76,7 @@ def patch(
         for node, value in alphas.items()
     }
     for node, activation in patches.items():
-        _check_replaceable(node.name, activation)
+        _check_replaceable(node, activation)
     if base is None:
         _check_few_swaps(root, patches)
     install(model, patches)
@@ -84,12 +84,15 @@ def patch(
 
 
 def unpatch(model: Model) -> Model:
-    """Put every original activation back, in place, and return the model."""
+    """Put every original activation back, in place, and return the model.
+
+    Pooling and `record_on_save` stay in force.
+    """
     for node in _patched(grow(model)):
         put(node, node.value.original)
     for module in model.modules():
         guard.unwatch(module)
-        stop_recording(module)
+    unmark(model, Scope.PATCHED)
     return model
 
 
@@ -140,9 +143,10 @@ def install(model: nn.Module, patches: Mapping[Node, PatchedActivation]) -> None
     for node, activation in patches.items():
         activation.train(node.value.training if isinstance(node.value, nn.Module) else node.owner.training)
         activation.sampling = getattr(node.value, "sampling", False)
+        drop_kernel(activation.original)
         put(node, activation)
     _guard(grow(model))
-    record_on_save(model)
+    mark(model, Scope.PATCHED)
 
 
 def _patched(root: Node) -> list[Node]:
@@ -159,24 +163,25 @@ def _places(root: Node) -> dict[str, list[tuple[str | None, int | None]]]:
     return places
 
 
-def _check_replaceable(name: str, activation: PatchedActivation) -> None:
+def _check_replaceable(node: Node, activation: PatchedActivation) -> None:
+    name = node.name
     if any(True for _ in activation.parameters()):
         if activation.swapped:
             raise ValueError(f'{name} has weights, which a swap to ReLU would orphan; pass base="keep".')
-    elif not _is_elementwise(activation.original):
+    elif not _is_elementwise(activation.original, node.device):
         raise ValueError(
             f"{name} cannot be patched: {kind(activation.original)} does not map one tensor to another of "
             "the same shape. Load the model with a plain activation there, or choose another."
         )
 
 
-def _is_elementwise(activation: Callable[[Tensor], Tensor]) -> bool:
+def _is_elementwise(activation: Callable[[Tensor], Tensor], device: torch.device) -> bool:
     if isinstance(activation, BrownianReLU):
         return True
-    # Past the module's hooks, and without moving the generator that RReLU draws from.
-    with torch.random.fork_rng(devices=[]):
+    # Without moving the generator that RReLU draws from.
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         try:
-            return getattr(activation, "forward", activation)(torch.ones(2, 4)).shape == (2, 4)
+            return plain_forward(activation)(torch.ones(2, 4, device=device)).shape == (2, 4)
         except (AttributeError, TypeError):
             return False
 

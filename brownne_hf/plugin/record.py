@@ -4,8 +4,8 @@ Inside, so that it goes wherever the config goes and is overwritten with it. A f
 config.json under "brownne_hf". An adapter holds it in adapter_config.json under "auto_mapping", the one
 free-form field that PEFT reads without a warning.
 
-Where ReLU took another activation's place, a stock loader would silently compute the wrong thing. Then
-fields that it cannot do without are overwritten with a note, and the record keeps their values in `masked`.
+Where a stock loader would silently build the wrong model (GELU for ReLU, the first token for the mean, other
+labels), fields that it cannot do without are overwritten with a note, and `masked` keeps their values.
 """
 
 import copy
@@ -13,14 +13,18 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
 from .patched import Base
+from .pooled import Pooling
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "brownne_hf"
-_NOTE = "This model is patched: load it with brownne_hf.from_pretrained (from the brownne-hf package)"
+# Its spaces keep it from ever being the name of a Hub repository.
+NOTE = "Load this model with brownne_hf.from_pretrained (from the brownne-hf package)"
 
 # transformers reads the first for every architecture; serving engines read the activation's name.
-_WEIGHTS_FIELD = "transformers_weights"
+WEIGHTS_FIELD = "transformers_weights"
 _ACTIVATION_FIELDS = ("hidden_act", "hidden_activation", "activation_function", "activation")
+# Loaders that build an adapter's base read this. Those that are handed a base do not.
+BASE_FIELD = "base_model_name_or_path"
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,17 @@ class Record:
     vocab_size: int | None = None
     base_revision: str | None = None
     masked: dict[str, Any] = field(default_factory=dict)
+    # Since format 2.
+    base_path: str | None = None
+    pooling: Pooling | None = None
 
 
-def embed(config: dict[str, Any], record: Record, mask: list[str]) -> dict[str, Any]:
-    """The contents of a config file, with the record added and the note in the fields of `mask`."""
-    masked = {name: config.get(name) for name in mask}
-    entry = {KEY: {"format_version": FORMAT_VERSION, **asdict(record), "masked": masked}}
+def embed(config: dict[str, Any], record: Record) -> dict[str, Any]:
+    """The contents of a config file, with the record added and the note in the fields that it masks."""
+    entry = {KEY: {"format_version": FORMAT_VERSION, **asdict(record)}}
     if "peft_type" in config:
         entry = {"auto_mapping": {**(config.get("auto_mapping") or {}), **entry}}
-    return config | dict.fromkeys(masked, _NOTE) | entry
+    return config | dict.fromkeys(record.masked, NOTE) | entry
 
 
 def extract(config: dict[str, Any], source: str) -> tuple[dict[str, Any], Record | None]:
@@ -70,11 +76,12 @@ def extract(config: dict[str, Any], source: str) -> tuple[dict[str, Any], Record
     return config | record.masked, record
 
 
-def fields_to_mask(config: Any) -> list[str]:
-    """Where the note stops stock loaders of this config, which is PEFT's or transformers'."""
+def fields_to_mask(config: Any) -> dict[str, Any]:
+    """Where the note stops every stock loader of PEFT's or transformers' config, with the true values."""
     if hasattr(config, "peft_type"):
-        return ["peft_type"]
-    return [_WEIGHTS_FIELD, *(name for name in _ACTIVATION_FIELDS if _accepts_note(config, name))]
+        return {"peft_type": config.peft_type}
+    activations = {name: vars(config)[name] for name in _ACTIVATION_FIELDS if _accepts_note(config, name)}
+    return {WEIGHTS_FIELD: None, **activations}
 
 
 def _accepts_note(config: Any, name: str) -> bool:
@@ -85,7 +92,7 @@ def _accepts_note(config: Any, name: str) -> bool:
 
     trial = copy.copy(config)
     try:
-        setattr(trial, name, _NOTE)
+        setattr(trial, name, NOTE)
         trial.validate()
     except StrictDataclassError:
         return False
@@ -114,8 +121,12 @@ def _parse(stored: Any, source: str) -> Record:
 
 def _check(record: Record) -> None:
     # Masked values become keywords of a loader, so a file must not be able to name others.
-    if unknown := record.masked.keys() - {"peft_type", _WEIGHTS_FIELD, *_ACTIVATION_FIELDS}:
+    if unknown := record.masked.keys() - {"peft_type", BASE_FIELD, WEIGHTS_FIELD, *_ACTIVATION_FIELDS}:
         raise ValueError(f"masked holds {sorted(unknown)}")
+    if record.pooling not in (None, *get_args(Pooling)):
+        raise ValueError(f"pooling is {record.pooling!r}")
+    if not isinstance(record.base_path, str | None):
+        raise ValueError(f"base_path is {record.base_path!r}")
     for activation in record.activations:
         if activation.base not in get_args(Base):
             raise ValueError(f"base is {activation.base!r}")

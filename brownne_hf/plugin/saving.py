@@ -1,176 +1,213 @@
-"""Makes `save_pretrained` write the record, by changing model objects and never their classes.
+"""Adds the record to every config that is written for a patched model.
 
-The record is derived from the patched modules at the moment of saving. Configs hold none of it in memory,
-because several models can share one.
+The record is derived from the model at the moment of saving, and configs hold none of it in memory. A module
+does not know what it will be wrapped in, or what it is a part of, so nothing that we do to one object can
+reach every way to save it. Instead the few methods in `_WRAPPERS` are wrapped once, at their classes, when
+the first model is patched. For other models they change nothing.
 """
 
 import functools
 import json
-import os
-import traceback
+import sys
 from collections.abc import Callable
-from pathlib import Path
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from torch import nn
 
+from . import owners
+from .describe import describe
+from .files import ADAPTER_CONFIG, CONFIG, read_config
 from .patched import PatchedActivation
-from .record import Record, SavedActivation, embed, extract, fields_to_mask
-from .tree import grow, lineage
+from .pooled import is_hooked
+from .record import embed
+from .resuming import check_resumable
+from .tree import lineage
 
-_HOOK = "_brownne_hf_hook"
-# The classes that have `save_pretrained`, each with a public method that it calls on the writing rank.
-_CALLED_WHILE_SAVING = {"PreTrainedModel": "can_generate", "PeftModel": "create_or_update_model_card"}
+_MARK = "_brownne_hf_recording"
+# The model whose `save_pretrained` is running, and its folder.
+_saving: ContextVar[tuple[Any, Path] | None] = ContextVar("brownne_hf.saving", default=None)
 
 
-def record_on_save(model: nn.Module) -> None:
-    """From now on, `save_pretrained` of this model, its parts and its wrappers writes the record.
+class Scope(IntEnum):
+    """What is written with a record. Each includes those before it."""
 
-    `patch` calls this. Call it on an unpatched model to have its adapter saved with the model's class,
-    labels, problem type, pad token and revision.
+    PATCHED = 0
+    ADAPTERS = 1
+    EVERYTHING = 2
+
+
+@dataclass(frozen=True)
+class _Mark:
+    scope: Scope
+    base_path: str | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _start()  # A pickle may be opened in a process that has patched nothing.
+
+
+def record_on_save(model: nn.Module, *, base_path: str | None = None) -> None:
+    """From now on this model, its parts and its wrappers are saved with the record, patched or not.
+
+    An adapter then keeps the model's class, labels, problem type, pad token and revision. `base_path` says
+    where a local base lies, relative to the folder that the adapter will finally be in and with forward
+    slashes. It takes the place of the base's name, so the two folders can move together.
     """
+    if base_path is not None and (not base_path or PureWindowsPath(base_path).anchor):
+        raise ValueError(
+            f'base_path={base_path!r}: it must be relative to the adapter\'s folder, such as "../base".'
+        )
+    mark(model, Scope.EVERYTHING, base_path)
+
+
+def mark(model: nn.Module, scope: Scope, base_path: str | None = None) -> None:
+    """Record at least `scope`. Marks are plain data, so they follow a model through deepcopy and pickle."""
+    _start()
     for module in model.modules():
-        if _can_save(module):
-            _wrap_saving(module)
-        if (_can_save(module) or isinstance(module, PatchedActivation)) and _HOOK not in vars(module):
-            vars(module)[_HOOK] = module.register_state_dict_pre_hook(_enlist_holders)
+        if module is model or _can_save(module):
+            owners.known.add(module)
+        elif not isinstance(module, PatchedActivation):
+            continue
+        if scope >= vars(module).get(_MARK, _Mark(scope)).scope:
+            vars(module)[_MARK] = _Mark(scope, base_path)
 
 
-def stop_recording(module: nn.Module) -> None:
-    """Undo `record_on_save` for one module."""
-    for name in ("save_pretrained", *_CALLED_WHILE_SAVING.values()):
-        if getattr(vars(module).get(name), "func", None) in (_save_pretrained, _enlist_and_call):
-            del vars(module)[name]
-    if handle := vars(module).pop(_HOOK, None):
-        handle.remove()
+def unmark(model: nn.Module, scope: Scope) -> None:
+    """Take off the marks of `scope` and below."""
+    for module in model.modules():
+        if _MARK in vars(module) and vars(module)[_MARK].scope <= scope:
+            del vars(module)[_MARK]
 
 
 def _can_save(module: object) -> bool:
-    return any(name in _CALLED_WHILE_SAVING for name in lineage(module))
+    return not {"PreTrainedModel", "PeftModel"}.isdisjoint(lineage(module))
 
 
-def _wrap_saving(model: nn.Module) -> None:
-    # A partial, unlike a closure, follows its model through deepcopy and pickle.
-    vars(model)["save_pretrained"] = functools.partial(_save_pretrained, model)
+def _marks(model: nn.Module) -> list[_Mark]:
+    return [vars(module)[_MARK] for module in model.modules() if _MARK in vars(module)]
 
 
-def _save_pretrained(model: Any, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-    configs = _intercept_configs(model, Path(save_directory))
-    try:
-        return type(model).save_pretrained(model, save_directory, *args, **kwargs)
-    finally:
-        for config in configs:
-            vars(config).pop("save_pretrained", None)
+def _is_recorded(scope: Scope, model: nn.Module) -> bool:
+    altered = any(isinstance(module, PatchedActivation) or is_hooked(module) for module in model.modules())
+    return altered or any(found.scope >= scope for found in _marks(model))
 
 
-def _enlist_holders(*_: object) -> None:
-    """Extend the recording to a model that holds this one: a later PEFT wrapper, or the whole of a part.
-
-    Modules do not know their parents. But whatever saves our weights has to ask for them, and is then
-    on the call stack, either collecting its `state_dict` or already in the middle of `save_pretrained`.
-    """
-    frames = [frame for frame, _ in traceback.walk_stack(None)]
-    if any(frame.f_code is _save_pretrained.__code__ for frame in frames):
+def _amend(file: Path, config: Any) -> None:
+    """Add the record to a config that was just written: before any upload, and on the writing rank alone."""
+    adapter = hasattr(config, "peft_type")
+    is_recorded = functools.partial(_is_recorded, Scope.ADAPTERS if adapter else Scope.EVERYTHING)
+    if saving := _saving.get():
+        model, folder = saving
+        # PEFT also rewrites the config of a PiSSA starting point, elsewhere, and that one is not patched.
+        targets = [folder / name / ADAPTER_CONFIG for name in ("", *owners.adapters_of(model))]
+        if file not in (folder / CONFIG, *targets) or not is_recorded(model):
+            return
+    elif (model := owners.owner_of(config, is_recorded)) is None:
         return
-    for frame in frames:
-        method = frame.f_code.co_name
-        holder = frame.f_locals.get("self") if method in ("state_dict", "save_pretrained") else None
-        if holder is None or not _can_save(holder):
-            continue
-        if "save_pretrained" not in vars(holder):
-            _enlist(holder)
-        if method == "save_pretrained" and frame.f_locals.get("is_main_process"):
-            folder = Path(frame.f_locals["save_directory"])
-            if _saves_adapters(holder):
-                _intercept_configs(holder, folder)
-            elif frame.f_locals.get("save_on_this_rank", True):
-                # transformers has written the config by now, and none of the weights.
-                _amender(holder, None)(folder)
-
-
-def _enlist(holder: nn.Module) -> None:
-    _wrap_saving(holder)
-    # In `model.save_pretrained(path, state_dict=model.state_dict())` Python has already fetched the stock
-    # method, which will not ask for the weights again. So look once more from a method that it does call.
-    name = next(_CALLED_WHILE_SAVING[base] for base in lineage(holder) if base in _CALLED_WHILE_SAVING)
-    vars(holder)[name] = functools.partial(_enlist_and_call, holder, name)
-
-
-def _enlist_and_call(holder: nn.Module, name: str, *args: Any, **kwargs: Any) -> Any:
-    del vars(holder)[name]
-    _enlist_holders()
-    return getattr(holder, name)(*args, **kwargs)
-
-
-def _saves_adapters(model: Any) -> bool:
-    return "PeftModel" in lineage(model) or getattr(model, "_hf_peft_config_loaded", False)
-
-
-def _intercept_configs(model: Any, folder: Path) -> list[Any]:
-    """Have each config add the record as it is written: before any upload, and on the writing rank alone."""
-    adapters = model.peft_config if _saves_adapters(model) else {}
-    configs = adapters or {"": model.config}
-    for name, config in configs.items():
-        amend = _amender(model, adapters.get(name))
-        vars(config)["save_pretrained"] = functools.partial(
-            _save_config, config, (folder, folder / name), amend
-        )
-    return list(configs.values())
-
-
-def _save_config(
-    config: Any, targets: tuple[Path, ...], amend: Callable[[Path], None], folder: str, **kwargs: Any
-) -> None:
-    # PEFT also rewrites the config of a PiSSA starting point, elsewhere, and that one is not patched.
-    ours = Path(folder) in targets
-    if ours:
-        del vars(config)["save_pretrained"]
-    type(config).save_pretrained(config, folder, **kwargs)
-    if ours:
-        amend(Path(folder))
-
-
-def _amender(model: Any, adapter: Any) -> Callable[[Path], None]:
-    root = grow(model)
-    patched = {node.name: node.value for node in root.walk() if isinstance(node.value, PatchedActivation)}
-    activations = tuple(SavedActivation(name, p.alpha, p.n, p.v, p.base_name) for name, p in patched.items())
-    record = Record(
-        activations,
-        type(root.value).__name__.removeprefix("FSDP"),
-        **({} if adapter is None else _describe_base(root.value, adapter)),
+    base_path = next((found.base_path for found in _marks(model) if found.base_path), None)
+    record, fields = describe(model, config, base_path)
+    file.write_text(
+        json.dumps(embed(read_config(file)[0] | fields, record), indent=2) + "\n", encoding="utf-8"
     )
-    config, file_name = (model.config, "config.json") if adapter is None else (adapter, "adapter_config.json")
-    mask = fields_to_mask(config) if any(p.swapped for p in patched.values()) else []
-    return functools.partial(_amend, file_name, record, mask)
 
 
-def _amend(file_name: str, record: Record, mask: list[str], folder: Path) -> None:
-    path = folder / file_name
-    stock, _ = extract(json.loads(path.read_bytes()), str(path))
-    path.write_text(json.dumps(embed(stock, record, mask), indent=2) + "\n", encoding="utf-8")
-
-
-def _describe_base(base: Any, adapter: Any) -> dict[str, Any]:
-    if not _can_save(base):
-        return {}
-    labels, text = base.config.id2label, base.config.get_text_config()
-    return {
-        "labels": labels and tuple(labels[index] for index in sorted(labels, key=int)),
-        "problem_type": base.config.problem_type,
-        "pad_token_id": getattr(text, "pad_token_id", None),
-        "vocab_size": getattr(text, "vocab_size", None),
-        "base_revision": adapter.revision or _cached_commit(base.name_or_path),
-    }
-
-
-def _cached_commit(name: str) -> str | None:
-    """The commit that a Hub model's main branch had when it was last loaded. Models do not keep it."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if not name or Path(name).exists():
-        return None
+def _save_model(stock: Any, model: Any, /, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+    token = _saving.set((model, Path(save_directory)))
     try:
-        path = try_to_load_from_cache(name, "config.json")
-    except ValueError:  # a folder that is gone, and whose name no Hub repository could have
-        return None
-    return Path(path).parent.name if isinstance(path, str) else None
+        return stock(model, save_directory, *args, **kwargs)
+    finally:
+        _saving.reset(token)
+
+
+def _save_config(stock: Any, config: Any, /, json_file_path: Any, *args: Any, **kwargs: Any) -> None:
+    stock(config, json_file_path, *args, **kwargs)
+    _amend(Path(json_file_path), config)
+
+
+def _save_adapter_config(stock: Any, config: Any, /, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+    stock(config, save_directory, *args, **kwargs)
+    _amend(Path(save_directory, ADAPTER_CONFIG), config)
+
+
+def _meet_copy(stock: Any, model: Any, /, state: Any) -> None:
+    stock(model, state)
+    owners.known.add(model)
+    if getattr(vars(model).get("save_pretrained"), "func", None) is _released_hook:
+        _upgrade(model)
+
+
+def _resume(stock: Any, trainer: Any, /, resume_from_checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
+    check_resumable(trainer.model, Path(resume_from_checkpoint))
+    return stock(trainer, resume_from_checkpoint, *args, **kwargs)
+
+
+# The module and class of each method, and what runs in its place. An entry leaves once it is wrapped.
+_WRAPPERS: dict[tuple[str, str, str], Callable[..., Any]] = {
+    ("transformers.modeling_utils", "PreTrainedModel", "save_pretrained"): _save_model,
+    ("transformers.modeling_utils", "PreTrainedModel", "__setstate__"): _meet_copy,
+    ("transformers.configuration_utils", "PreTrainedConfig", "to_json_file"): _save_config,
+    ("transformers.trainer", "Trainer", "_load_from_checkpoint"): _resume,
+    ("peft.peft_model", "PeftModel", "save_pretrained"): _save_model,
+    ("peft.peft_model", "PeftModel", "__setstate__"): _meet_copy,
+    ("peft.config", "PeftConfigMixin", "save_pretrained"): _save_adapter_config,
+}
+
+
+def _start() -> None:
+    _watch_new_models()
+    _wrap_imported_classes()
+
+
+@functools.cache
+def _watch_new_models() -> None:
+    """Importing PEFT only to wrap it would take seconds. It can wait until one of its models is built."""
+    nn.modules.module.register_module_module_registration_hook(_meet_parent)
+
+
+def _meet_parent(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if _can_save(parent):
+        owners.known.add(parent)
+        _wrap_imported_classes()
+
+
+def _wrap_imported_classes() -> None:
+    for key in list(_WRAPPERS):
+        module, class_name, method = key
+        owner = getattr(sys.modules.get(module), class_name, None)
+        if hasattr(owner, method) and (wrapper := _WRAPPERS.pop(key, None)):
+            setattr(owner, method, _around(getattr(owner, method), wrapper))
+
+
+def _around(stock: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(stock, *args, **kwargs)
+
+    return method
+
+
+def __getattr__(name: str) -> Any:
+    """Models that 0.1.0 pickled name these three functions, which it put on each model."""
+    if name not in ("_save_pretrained", "_enlist_holders", "_enlist_and_call"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _start()
+    return _released_hook
+
+
+def _released_hook(*args: object) -> None:
+    """Stands in for those functions until `_upgrade` takes it off."""
+
+
+def _upgrade(model: nn.Module) -> None:
+    for name, value in list(vars(model).items()):
+        if isinstance(value, functools.partial) and value.func is _released_hook:
+            del vars(model)[name]
+    for module in model.modules():
+        if handle := vars(module).pop("_brownne_hf_hook", None):
+            handle.remove()
+    patched = any(isinstance(module, PatchedActivation) for module in model.modules())
+    mark(model, Scope.PATCHED if patched else Scope.ADAPTERS)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import nn
 
 # Wrapper class -> the attributes that hold what it wraps. By name, so that no library has to be imported.
@@ -52,6 +53,12 @@ class Node:
         """Equal for two nodes that are one attribute of one module, reached by different paths."""
         return id(self.owner), self.attribute
 
+    @property
+    def device(self) -> torch.device:
+        """Where the nearest weights are, and so where an activation here gets its input."""
+        weights = (weight for node in self.ancestors() for weight in node.value.parameters())
+        return next((weight.device for weight in weights), torch.device("cpu"))
+
     def walk(self) -> Iterator["Node"]:
         yield self
         for child in self.children:
@@ -91,6 +98,14 @@ def unwrap(module: nn.Module) -> list[nn.Module]:
 def lineage(value: object) -> list[str]:
     """The names of an object's class and its bases."""
     return [base.__name__ for base in type(value).__mro__]
+
+
+def is_pretrained(value: object) -> bool:
+    return "PreTrainedModel" in lineage(value)
+
+
+def has_adapter_layers(model: nn.Module) -> bool:
+    return any("BaseTunerLayer" in lineage(module) for module in model.modules())
 
 
 def _grow(name: str, value: Any, parent: Node | None) -> Node:

@@ -6,6 +6,8 @@ import pytest
 import torch
 import transformers
 
+from brownne_hf import from_pretrained, status
+
 SIZES = {
     "vocab_size": 50,
     "hidden_size": 16,
@@ -121,3 +123,29 @@ def lora():
         return get_peft_model(model, LoraConfig(**(defaults | settings)))
 
     return wrap
+
+
+@pytest.fixture
+def base(bert, tmp_path):
+    """A classifier with a new, three-way head on a backbone that is on disk."""
+    bert.bert.save_pretrained(tmp_path / "base")
+    labels = dict(enumerate(["no", "maybe", "yes"]))
+    return transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "base", id2label=labels)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def assert_comes_back(ids, out):
+    def check(model):
+        torch.manual_seed(123)
+        loaded = from_pretrained(out)
+        assert status(loaded) == status(model) != []
+        assert not any(module.training for module in loaded.modules())
+        assert torch.equal(loaded(input_ids=ids)[0], model.eval()(input_ids=ids)[0])
+        return loaded
+
+    return check

@@ -1,6 +1,5 @@
 import copy
 import json
-import pickle
 import warnings
 
 import pytest
@@ -10,32 +9,6 @@ from transformers import AutoModel, AutoModelForSequenceClassification, BertForS
 
 from brownne_hf import from_pretrained, patch, status, unpatch
 from brownne_hf.plugin import read_adapter, record_on_save
-
-
-@pytest.fixture
-def base(bert, tmp_path):
-    """A classifier with a new, three-way head on a backbone that is on disk."""
-    bert.bert.save_pretrained(tmp_path / "base")
-    labels = dict(enumerate(["no", "maybe", "yes"]))
-    return AutoModelForSequenceClassification.from_pretrained(tmp_path / "base", id2label=labels)
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def assert_comes_back(ids, out):
-    def check(model):
-        torch.manual_seed(123)
-        loaded = from_pretrained(out)
-        assert status(loaded) == status(model) != []
-        assert not any(module.training for module in loaded.modules())
-        assert torch.equal(loaded(input_ids=ids)[0], model.eval()(input_ids=ids)[0])
-        return loaded
-
-    return check
 
 
 def test_every_family_comes_back_patched_and_stops_stock_loaders(family, out):
@@ -49,28 +22,6 @@ def test_every_family_comes_back_patched_and_stops_stock_loaders(family, out):
         for loader in (AutoModel, type(model)):
             with pytest.raises(ValueError, match=r"brownne_hf\.from_pretrained"):
                 loader.from_pretrained(out, dtype=torch.float32)
-
-
-@pytest.mark.parametrize("explicit_state", [False, True])
-@pytest.mark.parametrize("when", ["before", "after", "part"])
-def test_an_adapter_comes_back_whenever_it_was_patched(
-    base, lora, out, assert_comes_back, when, explicit_state
-):
-    model = lora(patch(base, [1]) if when == "before" else base)
-    if when != "before":
-        patch(model if when == "after" else base.bert.encoder, [1])
-    for _ in range(2):
-        model.save_pretrained(out, **({"state_dict": model.state_dict()} if explicit_state else {}))
-        loaded = assert_comes_back(model)
-    assert isinstance(loaded, PeftModel)
-    assert loaded.config.id2label == {0: "no", 1: "maybe", 2: "yes"}
-
-
-@pytest.mark.parametrize("explicit_state", [False, True])
-def test_the_whole_is_saved_patched_when_only_a_part_was_given(base, out, assert_comes_back, explicit_state):
-    patch(base.bert, [1])
-    base.save_pretrained(out, state_dict=base.state_dict() if explicit_state else None)
-    assert_comes_back(base)
 
 
 def test_a_part_is_saved_patched_when_the_whole_was_given(base, out, assert_comes_back):
@@ -112,13 +63,6 @@ def test_an_adapter_on_a_patched_base_has_its_own_patch(base, lora, tmp_path, ou
     assert_comes_back(model)
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
-def test_a_copy_saves_its_own_patch(base, out, assert_comes_back, duplicate):
-    twin = patch(duplicate(patch(base, [0])), [2], alpha=0.3)
-    twin.save_pretrained(out)
-    assert [entry.layer for entry in status(assert_comes_back(twin))] == [0, 2]
-
-
 def test_stock_loaders_refuse_a_swapped_adapter(base, lora, out):
     lora(patch(base, [1])).save_pretrained(out)
     for load in (
@@ -126,7 +70,7 @@ def test_stock_loaders_refuse_a_swapped_adapter(base, lora, out):
         lambda: AutoPeftModel.from_pretrained(out),
         lambda: AutoModelForSequenceClassification.from_pretrained(out),
     ):
-        with pytest.raises(KeyError, match=r"brownne_hf\.from_pretrained"):
+        with pytest.raises((KeyError, OSError), match=r"brownne_hf\.from_pretrained"):
             load()
 
 
@@ -253,17 +197,26 @@ FORMAT_1 = {
     "base_revision": None,
     "masked": {"transformers_weights": None, "hidden_act": "gelu"},
 }
+FORMAT_2 = FORMAT_1 | {"format_version": 2, "base_path": None, "pooling": None}
 
 
 def test_the_stored_format_is_stable(bert, out):
     patch(bert, [1], alpha=0.2, n=3).save_pretrained(out)
-    assert json.loads((out / "config.json").read_text())["brownne_hf"] == FORMAT_1
+    assert json.loads((out / "config.json").read_text())["brownne_hf"] == FORMAT_2
+
+
+def test_format_1_still_loads(bert, out, assert_comes_back):
+    patch(bert, [1], alpha=0.2, n=3).save_pretrained(out)
+    path = out / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"brownne_hf": FORMAT_1}))
+    assert_comes_back(bert)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2, "novelty": 1}, "format 2.*Upgrade"),
+        ({"format_version": 3, "novelty": 1}, "format 3.*Upgrade"),
+        ({"pooling": "max"}, "damaged"),
         ({"activations": [{"name": "x"}]}, "damaged"),
         ({"activations": [FORMAT_1["activations"][0] | {"base": "gelu"}]}, "damaged"),
         ({"activations": [FORMAT_1["activations"][0] | {"name": "gone"}]}, "patched at gone"),

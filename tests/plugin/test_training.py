@@ -10,7 +10,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from transformers import AutoModelForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
-from brownne_hf import AlphaSchedule, BrownianReLU, from_pretrained, patch, sampling, status
+from brownne_hf import AlphaSchedule, BrownianReLU, from_pretrained, patch, sampling, status, unpatch
 
 LABELS = torch.tensor([0, 1])
 
@@ -206,9 +206,13 @@ def test_trainer_checkpoints_come_back_patched_and_resume(bert, lora, trainer, i
     assert torch.equal(loaded(ids).logits, model.eval()(ids).logits)
 
     middle = str(tmp_path / "run" / "checkpoint-2")
-    for resumed in (fresh(), from_pretrained(middle, **({"is_trainable": True} if adapter else {}))):
+    for resumed in (fresh(), from_pretrained(middle)):
         trainer(resumed, AlphaSchedule()).train(resume_from_checkpoint=middle)
         assert torch.equal(resumed.eval()(ids).logits, model(ids).logits)
+
+    for wrong in (unpatch(fresh()), patch(fresh(), [1], base="keep")):
+        with pytest.raises(ValueError, match=r"trained with the ReLU at bert\.encoder\.layer\.1"):
+            trainer(wrong).train(resume_from_checkpoint=True)
 
 
 def test_trainer_evaluates_without_noise_and_trains_on_with_it(bert, trainer):
