@@ -20,18 +20,20 @@ import psutil
 from transformers import AutoModel, AutoTokenizer, RobertaConfig
 
 from brownne_hf.text.data.load import load_data
-from brownne_hf.text.data.options import DataSettings
+from brownne_hf.text.data.options import DataOptions
 from brownne_hf.text.model.encoding import encode
+from glue_tasks.builtin import load_task
 from glue_tasks.cli import main as brownne
+from glue_tasks.tasks import TASKS
 
 TOKENIZER = "FacebookAI/roberta-base"
 
 
 def write_rows(path: Path, count: int) -> str:
     """The demo's rows over and over, each made different by a number."""
-    demo = load_data(DataSettings(task_name="demo"), 0)
-    texts, labels, names = demo.train.texts[0], demo.train.labels, demo.schema.label_names
-    assert labels is not None and names is not None
+    demo = load_task(TASKS["demo"], None, DataOptions(), 0)
+    texts, labels, names = demo.train.texts[0], demo.train.labels, demo.schema.objective.names
+    assert labels is not None
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["text", "label"])
@@ -42,7 +44,7 @@ def write_rows(path: Path, count: int) -> str:
 
 
 def ours(file: str, tokenizer: Any) -> None:
-    data = load_data(DataSettings(train_file=file), 0)
+    data = load_data(DataOptions(train_file=file), 0)
     for examples in (data.train, *data.validation.values()):
         encode(examples, tokenizer)
 
@@ -70,7 +72,7 @@ def bench_time(folder: Path, sizes: list[int]) -> None:
     print(f"{'rows':>9} {'load':>8} {'+ tokenise':>11} {'datasets':>9}")
     for size in sizes:
         file = write_rows(folder / f"{size}.csv", size)
-        load = seconds(load_data, DataSettings(train_file=file), 0)
+        load = seconds(load_data, DataOptions(train_file=file), 0)
         both, other = (seconds(function, file, tokenizer) for function in (ours, peer))
         print(f"{size:9,} {load:7.2f}s {both:10.2f}s {other:8.2f}s", flush=True)
 

@@ -1,22 +1,17 @@
 """CSV and TSV files, as programs, spreadsheets and people write them. Every cell stays text."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from brownne_hf.errors import UserError
 from brownne_hf.text.data.columns import is_header
 from brownne_hf.text.data.options import FileOptions
 from brownne_hf.text.data.sheets import filled_head, find_header, grid_table
 from brownne_hf.text.data.table import MAX_TEXT_CHARACTERS, Row, Table, open_text
-
-# 3,5 or 0,125, but not 1,250, which may be a thousand and more.
-_FRACTION = {mark: re.compile(rf"-?(\d+[{mark}](\d{{1,2}}|\d{{4,}})|0[{mark}]\d+)") for mark in ".,"}
 
 
 class _MalformedError(UserError):
@@ -86,14 +81,12 @@ def read_delimited(path: Path, options: FileOptions) -> Table:
     head = dialect.head() or list(
         filled_head(dialect.records())
     )  # which raises if the first row is malformed
-    table = grid_table(path.name, "line", head, dialect.records, options.column_names)
-    exact = grid_table(path.name, "line", head, dialect.untrimmed_records, options.column_names)
-    return replace(
-        table,
-        decimal_marks=_decimal_marks(table.columns, head, dialect.separator),
-        notes=(*table.notes, *notes),
-        verbatim=None if dialect.separator == "\t" else exact.rows,
+    table, exact = (
+        grid_table(path.name, "line", head, records, options.column_names, dialect.separator == ";")
+        for records in (dialect.records, dialect.untrimmed_records)
     )
+    verbatim = None if dialect.separator == "\t" else exact.rows
+    return replace(table, notes=(*table.notes, *notes), verbatim=verbatim)
 
 
 def _malformed(place: str, error: csv.Error) -> _MalformedError:
@@ -128,7 +121,7 @@ def _find_separator(path: Path, options: FileOptions) -> _Dialect:
     # Under a header of one name, a sign that most texts hold is no separator.
     head = heads[best]
     titled = len(head[0][1]) == 1 and not head[0][1][0].startswith("sep=") and not options.column_names
-    if titled and not is_header(head[find_header(head)][1], options):
+    if titled and not ((start := find_header(head)) and is_header(head[start][1], options)):
         return usual
     return replace(best, quoting=True)
 
@@ -142,7 +135,7 @@ def _quoting(dialect: _Dialect, options: FileOptions) -> tuple[bool, list[str]]:
     first = replace(dialect, quoting=False).head()[:1]
     if first and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in first[0][1]):
         return True, []
-    if not (head := dialect.head()):
+    if not ((head := dialect.head()) or options.column_names):
         return False, []
     width = len(options.column_names or head[find_header(head)][1])
     holds_quotes = doubles_quotes = breaks_lines = False
@@ -175,15 +168,3 @@ def _quoting(dialect: _Dialect, options: FileOptions) -> tuple[bool, list[str]]:
             "text. If it opens a cell of several lines, give `tsv_quotes='cells'`."
         ]
     return True, []
-
-
-def _decimal_marks(
-    columns: tuple[str, ...], head: list[Row], separator: str
-) -> dict[str, Literal[".", ",", "?"]]:
-    """Spreadsheets separate with semicolons where the comma is the decimal mark, and 1.250 follows 980."""
-    cells = [(name, cell.strip()) for _, row in head for name, cell in zip(columns, row, strict=False)]
-    if separator == ";" and any(_FRACTION[","].fullmatch(cell) for _, cell in cells):
-        return dict.fromkeys(columns, ",")
-    points = {name for name, cell in cells if _FRACTION["."].fullmatch(cell)}
-    hundreds = {name for name, cell in cells if re.fullmatch(r"-?[1-9]\d\d", cell)}
-    return dict.fromkeys((set(columns) if separator == ";" else hundreds) - points, "?")

@@ -10,9 +10,6 @@ from brownne_hf.text.data.rows import Rows
 from brownne_hf.text.data.splitting import overlap
 from brownne_hf.text.data.table import quoted
 from brownne_hf.text.objectives import OBJECTIVES, Objective
-from brownne_hf.text.objectives.labels import FRACTION, WHOLE, spelling
-
-_TOTALS = ("total", "grand total", "sum", "average", "mean")
 
 
 def label_data(rows: Rows, options: LabelOptions) -> Data:
@@ -90,14 +87,7 @@ def overlap_notes(train: Examples, rows: Rows) -> list[str]:
 
 def _examples(rows: Rows, objective: Objective) -> Examples:
     rows.require_texts()
-    # A spreadsheet's last row of sums would pass for one more score, or for a class of its own.
-    text, label = rows.texts[0][-1].strip(" :").casefold(), rows.labels[-1]
-    is_number = WHOLE.fullmatch(label) or FRACTION.fullmatch(label)
-    if (
-        text in _TOTALS
-        and is_number
-        and not (spelling(label) in objective.names and label in rows.labels[:-1])
-    ):
+    if rows.ends_with_a_total(objective):
         raise UserError(
             f"{rows.table.at(rows.numbers[-1])} looks like a row of totals. "
             "Remove it, or move it up if it is an example."

@@ -28,10 +28,9 @@ def data_from_memory(
     validation: tuple[Any, Any] | None = None,
 ) -> tuple[Data, np.ndarray | None]:
     """The data, and the user's own value for each class. `options` has the label and split options."""
-    asked = {field.name: getattr(options, field.name) for field in fields(LabelOptions)}
-    label_options = LabelOptions(**asked | {"do_regression": regression})
+    label_options = replace(_part(options, LabelOptions), do_regression=regression)
     label_options.check()
-    SplitOptions(**{field.name: getattr(options, field.name) for field in fields(SplitOptions)}).check()
+    _part(options, SplitOptions).check()
     if validation is not None and options.validation_fraction is not None:
         raise UserError("`validation_fraction` cannot be used with validation rows. Remove one of them.")
 
@@ -58,6 +57,10 @@ def examples_from_memory(texts: Any, schema: Schema, labels: Any = None) -> Exam
     """Rows for a model of `schema` to predict, or with `labels` to be scored on."""
     rows = _rows_like("The data", schema, texts, labels)
     return rows.unlabelled() if labels is None else rows.examples(schema.objective)
+
+
+def _part(options: Any, cls: Any) -> Any:
+    return cls(**{field.name: getattr(options, field.name) for field in fields(cls)})
 
 
 def _rows_like(name: str, schema: Schema, texts: Any, labels: Any) -> Rows:
@@ -119,13 +122,19 @@ def _name(values: Any, default: str) -> str:
     return name if isinstance(name, str) and name else default
 
 
+def _width(items: list[Any]) -> int:
+    """The length of the items, if they are the rows of a matrix; else 0."""
+    widths = {len(item) if isinstance(item, list | tuple | np.ndarray) else 0 for item in items}
+    return widths.pop() if len(widths) == 1 else 0
+
+
 def _text_columns(texts: Any) -> dict[Any, list[Any]]:
     if (columns := _frame(texts)) is None:
         items = _items(texts, "texts")
-        widths = {len(item) if isinstance(item, list | tuple | np.ndarray) else 0 for item in items}
-        if len(widths) != 1 or widths == {0}:
+        width = _width(items)
+        if not width:
             return {_name(texts, "text"): items}
-        names = ["text", "text_pair", *range(2, *widths)]
+        names = ["text", "text_pair", *range(2, width)]
         columns = dict(zip(names, map(list, zip(*items, strict=True)), strict=False))
     if len(columns) not in (1, 2):
         raise UserError(
@@ -140,12 +149,12 @@ def _label_columns(labels: Any) -> dict[Any, list[Any]]:
     if (columns := _frame(labels)) is not None:
         return columns
     items = _items(labels, "labels")
-    widths = {len(item) if isinstance(item, list | tuple | np.ndarray) else 0 for item in items}
-    if len(widths) == 1 and widths != {0}:
-        if widths == {1}:
-            items = [item[0] for item in items]
-        elif all(value in (0, 1) for item in items for value in item):
-            return dict(enumerate(map(list, zip(*items, strict=True))))
+    width = _width(items)
+    is_matrix = isinstance(labels, np.ndarray) and labels.dtype.kind in "biuf"
+    if width == 1:
+        items = [item[0] for item in items]
+    elif width and (is_matrix or all(value in (0, 1) for item in items for value in item)):
+        return dict(enumerate(map(list, zip(*items, strict=True))))
     return {_name(labels, "label"): items}
 
 

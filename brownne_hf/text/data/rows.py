@@ -14,9 +14,10 @@ from brownne_hf.text.data.columns import Columns, plain_name
 from brownne_hf.text.data.examples import Examples
 from brownne_hf.text.data.table import MAX_TEXT_CHARACTERS, Row, Table, as_text, is_blank, quoted
 from brownne_hf.text.objectives import Objective
-from brownne_hf.text.objectives.labels import BadLabelError, LabelColumn, spelling, tick
+from brownne_hf.text.objectives.labels import FRACTION, WHOLE, BadLabelError, LabelColumn, spelling, tick
 
 MAX_TRAINING_ROWS = 5_000_000
+_TOTALS = ("total", "grand total", "sum", "average", "mean")
 # Where Prodigy, Label Studio and Argilla say that a row's label is not to be believed.
 _VERDICTS = {"answer": ("reject", "ignore"), "wascancelled": ("true",), "status": ("discarded",)}
 
@@ -39,8 +40,9 @@ class Rows:
     def only(self, kept: Sequence[bool]) -> "Rows":
         if all(kept):
             return self
-        numbers, labels, *texts = (list(compress(x, kept)) for x in (self.numbers, self.labels, *self.texts))
-        return replace(self, numbers=numbers, labels=labels, texts=tuple(texts))
+        numbers, labels = list(compress(self.numbers, kept)), list(compress(self.labels, kept))
+        texts = tuple(list(compress(column, kept)) for column in self.texts)
+        return replace(self, numbers=numbers, labels=labels, texts=texts)
 
     def believed(self, ignore_labels: Sequence[str], rejected_rows: str | None) -> list[bool]:
         """For each row, whether its label cell is to be taken at its word."""
@@ -65,6 +67,15 @@ class Rows:
             for label, index in distinct.items():
                 values[index] = read(label)
         return replace(self.unlabelled(), labels=values[[distinct[label] for label in self.labels]])
+
+    def ends_with_a_total(self, objective: Objective) -> bool:
+        """A spreadsheet's last row of sums would pass for one more score, or for a class of its own."""
+        label = self.labels[-1]
+        return (
+            self.texts[0][-1].strip(" :").casefold() in _TOTALS
+            and bool(WHOLE.fullmatch(label) or FRACTION.fullmatch(label))
+            and not (spelling(label) in objective.names and label in self.labels[:-1])
+        )
 
     def require_labels(self) -> None:
         self._refuse(
@@ -158,8 +169,10 @@ def _label_column(table: Table, columns: Columns) -> LabelColumn:
 def _ticked(table: Table, number: int, ticks: tuple[int, ...], cells: list[Any]) -> str:
     """The positions of a row's ticked columns, as a list. A row with all of them empty has no label."""
     written = [as_text(cells[index]).strip() for index in ticks]
+    has_zero = False in map(tick, written)
     for index, cell in zip(ticks, written, strict=True):
-        if cell and tick(cell) is None:
+        # Blanks may stand for 0, but not beside a 0.
+        if tick(cell) is None and (cell or has_zero):
             raise UserError(
                 f"{table.at(number)}: column {quoted([table.columns[index]])} holds {quoted([cell])}, "
                 "but a class's column holds 1 or 0. Correct or remove the row."

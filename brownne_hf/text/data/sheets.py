@@ -1,5 +1,6 @@
 """A grid of cells as a table: where its header is and which rows count. Excel's sheets are such grids."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -11,11 +12,13 @@ from brownne_hf.text.data.columns import is_header
 from brownne_hf.text.data.options import FileOptions
 from brownne_hf.text.data.table import Row, Table, as_text, is_blank, quoted
 
-HEAD_ROWS = 200
+_HEAD_ROWS = 200
+# 3,5 or 0,125, but not 1,250, which may be a thousand and more.
+_FRACTION = {mark: re.compile(rf"-?(\d+[{mark}](\d{{1,2}}|\d{{4,}})|0[{mark}]\d+)") for mark in ".,"}
 
 
 def filled_head(records: Iterator[Row]) -> Iterator[Row]:
-    return islice((row for row in records if not is_blank(row[1])), HEAD_ROWS)
+    return islice((row for row in records if not is_blank(row[1])), _HEAD_ROWS)
 
 
 def find_header(head: list[Row]) -> int:
@@ -27,7 +30,12 @@ def find_header(head: list[Row]) -> int:
 
 
 def grid_table(
-    name: str, unit: str, head: list[Row], records: Callable[[], Iterator[Row]], column_names: Sequence[str]
+    name: str,
+    unit: str,
+    head: list[Row],
+    records: Callable[[], Iterator[Row]],
+    column_names: Sequence[str],
+    semicolons: bool = False,
 ) -> Table:
     """The table among `records`, whose first filled rows are `head`. With `column_names` it has no header."""
     if not head:
@@ -61,7 +69,21 @@ def grid_table(
             yield number, cells
 
     notes = (f"{name}: {unit} {number} is above the header and was skipped." for number, _ in head[:start])
-    return Table(name, columns, rows, unit, notes=tuple(notes))
+    return Table(name, columns, rows, unit, _decimal_marks(columns, head, semicolons), notes=tuple(notes))
+
+
+def _decimal_marks(columns: tuple[str, ...], head: list[Row], semicolons: bool) -> dict[str, str]:
+    """Spreadsheets separate with semicolons where the comma is the decimal mark, and 1.250 follows 980."""
+    cells = [pair for _, row in head for pair in zip(columns, row, strict=False)]
+
+    def showing(form: str | re.Pattern[str]) -> set[str]:
+        return {name for name, cell in cells if type(cell) is str and re.fullmatch(form, cell.strip())}
+
+    commas = showing(_FRACTION[","])
+    if semicolons and commas:
+        return dict.fromkeys(columns, ",")
+    doubtful = set(columns) if semicolons else commas | showing(r"-?[1-9]\d\d")
+    return dict.fromkeys(doubtful - showing(_FRACTION["."]), "?")
 
 
 def read_workbook(path: Path, options: FileOptions) -> Table:
@@ -72,7 +94,7 @@ def read_workbook(path: Path, options: FileOptions) -> Table:
         with CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for name in names
                 if options.sheet_name in (None, name)
             }

@@ -48,18 +48,25 @@ class Survey:
         schema, objective = self.schema, self.schema.objective
         source = self.table.rows()
         copies = self.table.verbatim() if verbatim and self.table.verbatim else None
-        while chunk := list(islice(source, CHUNK_ROWS)):
+        ahead = list(islice(source, CHUNK_ROWS))
+        while chunk := ahead:
+            ahead = list(islice(source, CHUNK_ROWS))
             rows = pick(self.table, self.columns, chunk)
             read = objective.reader(rows.label_column)
             labels, known = objective.zeros(len(chunk)), np.zeros(len(chunk), bool)
             believed = rows.believed(schema.ignore_labels, schema.rejected_rows)
+            believed[-1] &= bool(ahead) or not rows.ends_with_a_total(objective)
             oddities = []
             for row, (number, label) in enumerate(zip(rows.numbers, rows.labels, strict=True)):
                 if not all(texts[row].strip() for texts in rows.texts):
                     oddities.append((_EMPTY, number, "."))
                 if label and not believed[row]:
                     oddities.append(
-                        (_UNSCORED, number, f", with {rows.rejected.get(number, 'no true label')}.")
+                        (
+                            _UNSCORED,
+                            number,
+                            f", with {rows.rejected.get(number, 'a total or a mark for no label')}.",
+                        )
                     )
                 elif believed[row] and (label or objective.reads_empty_cells):
                     try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, TextIO
 
 from brownne_hf.errors import UserError, setting
 
@@ -21,7 +21,7 @@ class Table:
     columns: tuple[str, ...]
     rows: Callable[[], Iterator[Row]]
     unit: str = "line"  # what row numbers count
-    decimal_marks: Mapping[str, Literal[".", ",", "?"]] = field(default_factory=dict)  # by column; else "."
+    decimal_marks: Mapping[str, str] = field(default_factory=dict)  # by column: ",", "?" or else "."
     mark_is_stated: bool = False
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of columns that hold class ids
     notes: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from brownne_hf.text.objectives.base import Objective, shortest
 from brownne_hf.text.objectives.labels import WHOLE, BadLabelError, LabelColumn, in_order, spelling
 
 MAX_CLASSES = 1_000
-_NO_LABEL_WORDS = re.compile(r"#?n/a|<na>|nan|\\n|unlabell?ed|(no|not)[ _-]label(l?ed)?|tbd|todo")
+_NO_LABEL_WORDS = re.compile(r"#?n/a|<na>|nan|\\n|unlabell?ed|(no|not)[ _-]label(l?ed)?|tbd")
 _NO_LABEL_SIGNS = re.compile(r"[-\u2010-\u2015\u2212?._]+")
 
 
@@ -94,8 +94,9 @@ def no_label_mark(names: tuple[str, ...]) -> str | None:
     for mark in filter(re.compile(r"-1|-100|-9+|99+").fullmatch, names):
         others = [name for name in names if name != mark]
         numbers = [int(name) for name in others if WHOLE.fullmatch(name)]
-        are_ids = len(numbers) == len(others) and numbers[:1] in ([0], [1]) and numbers[-1] <= len(numbers)
-        in_sequence = int(mark) == len(numbers) + sum(numbers[:1]) or (mark, numbers) == ("-1", [0, 1])
-        if len(others) > 1 and ((are_ids and not in_sequence) or (not numbers and mark[0] == "-")):
+        if len(numbers) == len(others) > 1 and numbers[0] in (0, 1) and numbers[-1] <= len(numbers):
+            if not 0 <= int(mark) <= numbers[-1] + 1 and names != ("-1", "0", "1"):
+                marks.append(mark)
+        elif len(others) > 1 and not numbers and int(mark) < 0:
             marks.append(mark)
     return next(iter(marks), None)

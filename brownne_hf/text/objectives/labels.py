@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
 
 from brownne_hf.errors import UserError, setting
 from brownne_hf.text.data.table import as_text, quoted
@@ -27,7 +27,8 @@ class LabelColumn:
     name: str
     class_names: tuple[str, ...] | None = None
     """Declared by the source, whose cells may then be positions in them."""
-    decimal_mark: Literal[".", ",", "?"] = "."
+    decimal_mark: str = "."
+    """A point, a comma, or "?" where 1.250 could be a thousand and more."""
     mark_is_stated: bool = False
     """The user named the decimal mark, so the other mark groups thousands."""
     may_be_scores: bool = True
@@ -54,6 +55,7 @@ def doubtful_mark(label: str, keeping: str) -> BadLabelError:
     )
 
 
+@lru_cache(maxsize=4096)
 def spelling(label: str) -> str:
     """What is left of a label without the changes that spreadsheets and typing make: TRUE, 1.0."""
     label = unicodedata.normalize("NFKC", label)

@@ -71,7 +71,7 @@ class MultiLabel(Classes):
         names, notes = merge_spellings(column, labels)
         if column.class_names is not None or vectors:
             names, notes = column.class_names or tuple(map(str, range(*widths))), []
-        elif (mark := no_label_mark(names)) in counts and not options.do_multi_label:
+        elif (mark := no_label_mark(names)) and mark in counts and not options.do_multi_label:
             raise doubtful_mark(mark, "do_multi_label")
         if len(names) < 2:
             raise UserError(f"{column} names fewer than two classes. For one, write yes or no in each row.")

@@ -39,7 +39,7 @@ class Regression(Objective):
             return None
         whole = {label for label in counts if WHOLE.fullmatch(label)}
         if column.decimal_mark != ".":  # then 2.000 is no spelling of 2
-            whole -= set(filter(_THOUSANDS["."].fullmatch, whole))
+            whole = {label for label in whole if not _THOUSANDS["."].fullmatch(label)}
         fractions = {label for label in counts if FRACTION.fullmatch(label)} - whole
         if not fractions or sum(counts[label] for label in whole | fractions) * 2 <= counts.total():
             return None
@@ -99,7 +99,8 @@ class Regression(Objective):
         return {"prediction": shortest(outputs[:, 0]), **errors}
 
     def scale(self, labels: np.ndarray) -> tuple[float, float]:
-        return float(labels.mean()), float(labels.std()) or 1.0
+        scores = labels.astype(np.float64)
+        return float(scores.mean()), float(scores.std()) or 1.0
 
     def _spread_columns(self, deviations: np.ndarray, agreement: np.ndarray) -> dict[str, np.ndarray]:
         return {"std": deviations[:, 0]}

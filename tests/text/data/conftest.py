@@ -1,7 +1,15 @@
+import io
+
+import numpy as np
 import pytest
 
+from brownne_hf.text.data.examples import Schema
+from brownne_hf.text.data.files import open_table
 from brownne_hf.text.data.load import load_data
-from brownne_hf.text.data.options import DataSettings
+from brownne_hf.text.data.options import DataOptions, FileOptions
+from brownne_hf.text.data.prediction_files import Chunk, write_table
+from brownne_hf.text.data.streaming import added_columns, survey
+from brownne_hf.text.objectives import SingleLabel
 
 
 @pytest.fixture
@@ -21,7 +29,7 @@ def load(write):
 
     def load(content, name="rows.csv", seed=0, **flags):
         flags.setdefault("train_on_all", "validation_file" not in flags)
-        return load_data(DataSettings(train_file=write(content, name), **flags), seed)
+        return load_data(DataOptions(train_file=write(content, name), **flags), seed)
 
     return load
 
@@ -31,8 +39,28 @@ def spelled():
     """The training rows as tuples of texts and a label name or score."""
 
     def spelled(data):
-        names = data.schema.label_names
-        labels = [names[label] if names else label for label in data.train.labels.tolist()]
+        labels = data.schema.objective.spell(data.train.labels)
         return list(zip(*data.train.texts, labels, strict=True))
 
     return spelled
+
+
+@pytest.fixture
+def predict(write):
+    """Predict a file with outputs of zero, and return its survey and the text that is written."""
+
+    def predict(content, name="new.csv", objective=None, suffix=".csv", schema=None, **flags):
+        schema = schema or Schema(("text",), "label", objective or SingleLabel(("a", "b")))
+        options = FileOptions(**flags)
+        table = open_table(write(content, name), options)
+        found = survey(table, schema, options)
+
+        def answer(chunk):
+            outputs = np.zeros((len(chunk.cells), len(schema.objective.names)), np.float32)
+            return Chunk(chunk.cells, added_columns(chunk, outputs, schema, found.labelled))
+
+        file = io.StringIO(newline="")
+        write_table(file, suffix, table.columns, map(answer, found.chunks()))
+        return found, file.getvalue()
+
+    return predict

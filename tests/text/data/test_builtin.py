@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from brownne_hf.errors import UserError
-from brownne_hf.text.data.load import load_data
-from brownne_hf.text.data.options import DataSettings
+from brownne_hf.text.data.options import DataOptions
 from brownne_hf.text.data.splitting import overlap
+from glue_tasks.builtin import load_task
 from glue_tasks.tasks import TASKS
 
 
 def glue(task, folder, **flags):
-    return load_data(DataSettings(task_name=task, data_dir=str(folder), **flags), 0)
+    return load_task(TASKS[task], str(folder), DataOptions(**flags), 0)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_real_glue_has_its_published_counts(shared_data, task, sizes, label, cou
     labels = data.validation["validation"].labels
     assert (len(data.train), len(labels), len(data.test["test"])) == sizes
     assert data.test["test"].labels is None
-    found = np.sum(labels == data.schema.label_names.index(label)) if label else labels.mean()
+    found = np.sum(labels == data.schema.objective.classes.index(label)) if label else labels.mean()
     assert found == pytest.approx(count, abs=5e-4)
 
 
@@ -82,7 +82,7 @@ def test_another_tasks_parquet_files_are_refused(shared_data):
 
 
 def test_the_demo_is_balanced_and_its_validation_rows_are_new():
-    data = load_data(DataSettings(task_name="demo"), 0)
+    data = load_task(TASKS["demo"], None, DataOptions(), 0)
     assert np.bincount(data.train.labels).tolist() == [90] * 4
     assert np.bincount(data.validation["validation"].labels).tolist() == [30] * 4
     assert overlap(data.train, data.validation["validation"]) == []

@@ -32,7 +32,7 @@ def test_obvious_and_named_columns_are_found(load, header, flags, texts, label):
         ("text,topic,sentiment", {}, '"topic" and "sentiment" could each be the label'),
         ("review,comment,label", {}, '"review" and "comment" could each be the text'),
         ("text,text,label", {}, "could each be the text"),
-        ("title,abstract,label", {}, '"title", "abstract" and "label"; choose with --text_column_names'),
+        ("title,abstract,label", {}, '"title", "abstract" and "label"; choose with `text_column_names`'),
         (
             "text,stars",
             {"label_column_name": "label"},

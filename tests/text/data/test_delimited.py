@@ -1,13 +1,12 @@
 import csv
-import io
-from pathlib import Path
+import random
 
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from brownne_hf.errors import UserError
-from brownne_hf.text.data.delimited import MAX_CELL_CHARACTERS, read_delimited
+from brownne_hf.text.data.files import open_table
+from brownne_hf.text.data.options import FileOptions
 
 ROWS = [("Good, cheap", "pos"), ("Café; bad", "neg")]
 SAVED = {
@@ -36,7 +35,7 @@ def test_every_way_of_saving_a_table_gives_the_same_rows(load, spelled, form, na
 
 
 def test_a_skipped_title_is_reported(load):
-    assert any("line 1" in note and "Reviews of May" in note for note in load(SAVED["title"]).notes)
+    assert any("line 1 is above the header" in note for note in load(SAVED["title"]).notes)
 
 
 def test_words_that_pandas_would_convert_stay_text(load, spelled):
@@ -66,14 +65,40 @@ def test_a_tsv_from_a_spreadsheet_is_unquoted(load, spelled):
     assert spelled(data) == [('She said "no"', "a"), ("two\nlines", "b")]
 
 
-@given(st.lists(st.text('ab ,;|"\n\té', min_size=1).map(lambda text: f"x{text}"), min_size=1, max_size=6))
-def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, texts):
-    rows = [[text, "label"] for text in texts]
-    content = io.StringIO()
-    csv.writer(content).writerows([["a", "b"], *rows])
-    path = tmp_path_factory.getbasetemp() / "written.csv"
-    path.write_bytes(content.getvalue().encode())
-    assert [cells for _, cells in read_delimited(path).rows()] == rows
+def test_mail_with_indented_lines_is_one_cell_each(load, spelled):
+    content = 'a\t"Subject: bill\n\n\tplease help\n"\nb\t"Subject: late\n\tthanks"\n'
+    data = load(content, "rows.tsv", column_names=("label", "text"))
+    assert spelled(data) == [("Subject: bill\n\n\tplease help\n", "a"), ("Subject: late\n\tthanks", "b")]
+
+
+def test_a_tsv_that_reads_both_ways_names_the_option_that_settles_it(load, spelled):
+    content = 'text\tlabel\n"x\ta\ny"\tb\nz\ta\n'
+    assert "`tsv_quotes='cells'`" in load(content, "rows.tsv").notes[0]
+    assert spelled(load(content, "rows.tsv", tsv_quotes="cells")) == [("x\ta\ny", "b"), ("z", "a")]
+
+
+@pytest.mark.parametrize(("separator", "name"), [(",", "rows.csv"), ("\t", "rows.tsv")])
+@pytest.mark.parametrize("columns", [["text"], ["text", "label"], ["id", "note", "text"]])
+def test_what_pandas_writes_is_read_back_row_for_row(write, separator, name, columns):
+    pieces = ["word", "é", "NA", "007", " ", " ", ",", ";", "|", '"', "'", "\t", "\n", "\r\n", "\\"]
+    for seed in range(150):
+        draw = random.Random(seed)
+        rows = [
+            ["".join(draw.choices(pieces, k=draw.randrange(6))) for _ in columns]
+            for _ in range(draw.randint(1, 12))
+        ]
+        style = {"quoting": draw.choice([csv.QUOTE_MINIMAL] * 3 + [csv.QUOTE_ALL])}
+        style["lineterminator"] = draw.choice(["\n", "\r\n"])
+        content = pd.DataFrame(rows, columns=columns).to_csv(sep=separator, index=False, **style)
+        table = open_table(write(content, name), FileOptions())
+        assert (table.columns, table.notes) == (tuple(columns), ()), content
+        assert [cells for _, cells in (table.verbatim or table.rows)()] == rows, content
+
+
+@pytest.mark.parametrize("texts", [["a;b", "c;d", "e;f"], ["a;", "b;", "c;d"]])
+def test_a_sign_that_every_text_holds_does_not_split_one_column(write, texts):
+    table = open_table(write("\n".join(["text", *texts])), FileOptions())
+    assert [text for _, (text,) in table.rows()] == texts
 
 
 def test_a_file_without_a_header_keeps_its_first_row(load, spelled):
@@ -81,18 +106,19 @@ def test_a_file_without_a_header_keeps_its_first_row(load, spelled):
 
 
 def test_a_plain_list_of_texts_is_one_column_whatever_its_punctuation(write):
-    table = read_delimited(Path(write("Good, cheap\nSlow, dear\n", "texts.txt")), ("text",))
+    table = open_table(write("Good, cheap\nSlow, dear\n", "texts.txt"), FileOptions(column_names=("text",)))
     assert [cells for _, cells in table.rows()] == [["Good, cheap"], ["Slow, dear"]]
 
 
-def test_a_long_text_is_read_whole(load):
-    assert len(load(f"text,label\n{'x' * 200_000},a\ny,b\n").train.texts[0][0]) == 200_000
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_named_encoding_is_read(load, spelled, encoding):
+    assert spelled(load(SAVED["plain"].encode(encoding), encoding=encoding)) == ROWS
 
 
 REFUSED = {
     "empty": ("", "rows.csv is empty"),
     "header only": ("text,label\n", "no rows"),
-    "no header": ("Good,pos\nBad,neg\n", "--column_names"),
+    "no header": ("Good,pos\nBad,neg\n", "`column_names`"),
     "bare comma": ("text,label\nfine,a\nGood, cheap,b\n", "line 3 has 3 cells.*comma"),
     "open quote": ('text,label\nfine,a\n"Good,b\nBad,a\n', "line 3: a cell opens with a quote"),
     "header twice": ("text,label\na,x\ntext,label\nb,y\n", "line 3 repeats the header"),
@@ -100,7 +126,6 @@ REFUSED = {
     "windows-1252": ("text,label\na,x\nCafé,y\n".encode("cp1252"), "line 3 is not UTF-8"),
     "utf-16": ("text,label\na,x\n".encode("utf-16"), "not UTF-8"),
     "utf-16 unmarked": ("text,label\na,x\n".encode("utf-16-le"), "not UTF-8"),
-    "huge cell": (f"text,label\n{'x' * (MAX_CELL_CHARACTERS + 1)},a\n", "line 2: a cell is longer"),
 }
 
 

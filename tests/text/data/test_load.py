@@ -1,17 +1,19 @@
 import json
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from brownne_hf.errors import UserError
 from brownne_hf.text.data import rows
 from brownne_hf.text.data.examples import Schema
 from brownne_hf.text.data.load import load_data
-from brownne_hf.text.data.options import DataSettings
+from brownne_hf.text.data.options import DataOptions
+from brownne_hf.text.data.table import MAX_TEXT_CHARACTERS
+from brownne_hf.text.objectives import MultiLabel, Regression, SingleLabel
 
 HUNDRED = "text,label\n" + "".join(f"row {row},{'ab'[row % 2]}\n" for row in range(100))
 
@@ -56,7 +58,7 @@ def test_a_test_file_may_have_labels_or_not(load, write, content, labels):
 
 
 def test_too_few_rows_to_split_are_refused(load):
-    with pytest.raises(UserError, match="--train_on_all"):
+    with pytest.raises(UserError, match="`train_on_all`"):
         load("text,label\nx,a\ny,b\n", train_on_all=False)
 
 
@@ -67,47 +69,69 @@ def test_too_many_rows_are_refused(load, monkeypatch):
 
 
 def test_an_unknown_format_is_refused(load):
-    with pytest.raises(UserError, match="CSV UTF-8"):
-        load(b"PK", "rows.xlsx")
+    with pytest.raises(UserError, match="Unpack an archive"):
+        load(b"PK", "rows.zip")
 
 
-@pytest.mark.parametrize("names", [("a", "b"), None])
-def test_a_schema_survives_json(names):
-    schema = Schema(("premise", "hypothesis"), "label", names)
-    assert Schema.from_dict(json.loads(json.dumps(asdict(schema)))) == schema
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
+def test_one_limit_on_a_texts_size_holds_in_every_format(load, suffix):
+    def saved(size):
+        frame = pd.DataFrame({"text": ["x" * size, "y"], "label": ["a", "b"]})
+        if suffix == "parquet":
+            return frame.to_parquet()
+        if suffix == "jsonl":
+            return frame.to_json(orient="records", lines=True)
+        return frame.to_csv(sep="," if suffix == "csv" else "\t")
+
+    assert len(load(saved(MAX_TEXT_CHARACTERS), f"rows.{suffix}").train.texts[0][0]) == MAX_TEXT_CHARACTERS
+    with pytest.raises(UserError, match="longer than the limit of 1,000,000"):
+        load(saved(MAX_TEXT_CHARACTERS + 1), f"rows.{suffix}")
+
+
+def test_rows_keep_their_lines_through_a_split(load):
+    for part in load(HUNDRED, train_on_all=False, max_train_samples=30).splits.values():
+        assert part.texts[0] == [f"row {line - 2}" for line in part.lines]
+
+
+@pytest.mark.parametrize(
+    "objective", [SingleLabel(("a", "b")), Regression(("label",)), MultiLabel(("a", "b"), "|")]
+)
+def test_a_schema_survives_json(objective):
+    schema = Schema(("premise", "hypothesis"), "label", objective, ignore_labels=("-",))
+    assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
+
+
+@pytest.mark.parametrize(
+    ("names", "objective"), [(["a", "b"], SingleLabel(("a", "b"))), (None, Regression(("stars",)))]
+)
+def test_the_first_versions_schema_is_still_read_and_written(names, objective):
+    stored = {"text_columns": ["text"], "label_column": "stars", "label_names": names}
+    assert Schema.from_dict(stored) == Schema(("text",), "stars", objective)
+    assert stored.items() <= Schema.from_dict(stored).to_dict().items()
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ({}, "No data was named"),
-        ({"task_name": "rte", "dataset_name": "x"}, "--task_name and --dataset_name"),
-        ({"task_name": "sst"}, "the tasks are mrpc"),
+        ({"train_file": "x", "dataset_name": "x"}, "`dataset_name` cannot be used with `train_file`"),
         ({"train_file": "absent.csv"}, "no such file"),
         ({"train_file": "."}, "that is a folder"),
-        ({"task_name": "demo", "data_dir": "."}, "needs a GLUE --task_name"),
-        ({"task_name": "rte", "data_dir": "absent"}, "no such folder"),
-        ({"task_name": "rte", "do_regression": True}, "--do_regression cannot be used with --task_name"),
-        ({"task_name": "rte", "train_fraction": float("nan")}, "--train_fraction nan: it must be above 0"),
-        ({"task_name": "rte", "train_on_all": True, "max_train_samples": 9}, "cannot be used with"),
+        ({"encoding": "hex"}, "`encoding='hex'`: it must be an encoding"),
+        ({"do_regression": True, "label_separator": "|"}, "cannot be used with `do_regression`"),
+        ({"train_fraction": float("nan")}, "`train_fraction=nan`: it must be above 0"),
+        ({"train_on_all": True, "max_train_samples": 9}, "cannot be used with"),
     ],
 )
-def test_bad_flags_are_refused_before_anything_is_read(flags, message):
+def test_bad_options_are_refused_before_anything_is_read(flags, message):
     with pytest.raises(UserError, match=message):
-        DataSettings(**flags).check()
-
-
-def test_resolved_settings_work_from_another_folder(write, monkeypatch, tmp_path):
-    write(HUNDRED)
-    monkeypatch.chdir(tmp_path)
-    settings = DataSettings(train_file="rows.csv").resolved()
-    monkeypatch.chdir(tmp_path.parent)
-    assert len(load_data(settings, 0).train) == 80
+        load_data(DataOptions(**flags), 0)
 
 
 def test_reading_files_imports_no_heavy_library():
     code = (
         "import sys, brownne_hf.text.data.options; assert 'numpy' not in sys.modules;"
-        "import brownne_hf.text.data.load; assert not {'torch', 'datasets', 'pyarrow'} & set(sys.modules)"
+        "import brownne_hf.text.data.memory, brownne_hf.text.data.streaming;"
+        "assert not {'torch', 'datasets', 'pyarrow', 'scipy', 'sklearn', 'glue_tasks'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3]).returncode == 0

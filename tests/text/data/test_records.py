@@ -38,7 +38,7 @@ def test_numbers_and_booleans_are_read_as_json_spells_them(load, spelled):
         ('{"text": "b", "label": NaN}', "line 2 has no label"),
         ('{"text": null, "label": "y"}', "line 2 has no text"),
         ('{"text": ["b", "c"], "label": "y"}', "line 2: .* not one text"),
-        ('{"text": "b", "label": ["x", "y"]}', "line 2: .* multi-label"),
+        ('{"text": "b", "label": [{"id": 1}]}', "line 2: .* neither one label nor"),
         (r'{"text": "cut \ud83d", "label": "y"}', "line 2: .* surrogate"),
     ],
 )
