@@ -1,6 +1,6 @@
 """The built-in tasks: GLUE's nine and the demo."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 GLUE_DATASET = "nyu-mll/glue"
 
@@ -61,3 +61,6 @@ TASKS: dict[str, Task] = {task.name: task for task in (
     Task("demo", ("text",), ("account", "billing", "bug", "delivery"), _ACCURACY, "accuracy", 5, 16),
 )}
 # fmt: on
+
+# GLUE's diagnostic rows, which the leaderboard wants labelled by an MNLI model.
+DIAGNOSTIC = replace(TASKS["mnli"], name="ax", folder="diagnostic", variants=("",))

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import settings
 # The tests' tensors are small, and pytest's workers already share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"
+# Runs note their folders there.
+_ASSETS = tempfile.TemporaryDirectory()
+os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
 
 pytest_plugins = ["tests.tiny"]
 

@@ -1,13 +1,17 @@
 """Tiny random models with a word-level tokenizer, and a small data set that they can learn."""
 
 import csv
+import importlib
 import random
+import string
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from brownne_hf.text.runs.folder import open_run
 from glue_tasks.cli import parse
 
 GOOD, BAD = ("good", "great", "fine"), ("bad", "awful", "poor")
@@ -25,6 +29,16 @@ SIZES = {
     "deberta-v2": _BERT | dict(pooler_hidden_size=32),
     "modernbert": _BERT | dict(cls_token_id=0, sep_token_id=2),
     "albert": _BERT | dict(embedding_size=16),
+    "bart": dict(
+        d_model=32,
+        max_position_embeddings=72,
+        encoder_layers=2,
+        decoder_layers=2,
+        encoder_attention_heads=2,
+        decoder_attention_heads=2,
+        encoder_ffn_dim=48,
+        decoder_ffn_dim=48,
+    ),
     "gpt2": dict(n_embd=32, n_layer=3, n_head=2, n_positions=72),
     "llama": _BERT | dict(num_key_value_heads=2),
     "t5": dict(d_model=32, d_kv=16, d_ff=48, num_layers=2, num_heads=2, decoder_start_token_id=1),
@@ -75,6 +89,20 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def letters(tmp_path_factory):
+    """The folder of a BERT whose tokens are letters, so that it can read any English."""
+    folder = tmp_path_factory.mktemp("letters")
+    signs = string.ascii_lowercase + string.digits + string.punctuation
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *signs, *(f"##{sign}" for sign in signs)]
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(
+        folder
+    )
+    torch.manual_seed(0)
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **_BERT)).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def reviews(tmp_path_factory):
     """A CSV file of 101 different texts, each with a `label` and a `year` that its last word gives away."""
     generator = random.Random(0)
@@ -119,17 +147,38 @@ def flags(tiny_model, reviews):
 
 
 @pytest.fixture
-def trained(flags, tmp_path, monkeypatch):
-    """Train with `flags` in this process, under tmp_path/runs, and return the Run."""
-    from brownne_hf.text.training.command import train
-
+def command(tmp_path, monkeypatch):
+    """Run a command in this process, in tmp_path. It returns the function's result, and raises its errors."""
     monkeypatch.chdir(tmp_path)
-    return lambda family="roberta", **changes: train(parse("train", flags(family, **changes)))
+
+    def command(name, *words):
+        settings = parse(name, list(map(str, words)))
+        settings.check()
+        return getattr(importlib.import_module(f"glue_tasks.commands.{name}"), name)(settings)
+
+    return command
+
+
+@pytest.fixture
+def trained(flags, command):
+    """Train with `flags`, under tmp_path/runs, and return the Run."""
+    return lambda family="roberta", **changes: open_run(command("train", *flags(family, **changes)))
 
 
 @pytest.fixture(autouse=True)
 def _no_pictures(request, monkeypatch):
     """Drawing takes longer than a tiny model's training, so only tests marked `pictures` do it."""
-    if not request.node.get_closest_marker("pictures") and "trained" in request.fixturenames:
-        monkeypatch.setattr("brownne_hf.text.training.figures.learning_curve", lambda *_: None)
-        monkeypatch.setattr("brownne_hf.text.training.figures.confusion", lambda *_: None)
+    if not request.node.get_closest_marker("pictures") and "tiny_model" in request.fixturenames:
+        monkeypatch.setattr("brownne_hf.text.runs.trained.draw_figures", lambda *_: [])
+
+
+@pytest.fixture(scope="session")
+def columns_of():
+    """A CSV file as a list for each column."""
+
+    def columns_of(path):
+        with Path(path).open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file))
+        return {name: [row[name] for row in rows] for name in rows[0]}
+
+    return columns_of

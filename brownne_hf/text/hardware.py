@@ -1,117 +1,113 @@
-"""The device, precision, threads and processes that a command runs on."""
+"""The device, precision, threads and processes that the work runs on."""
 
-import atexit
+import contextlib
+import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
 import torch
-from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
+from torch import Tensor, distributed
 
-from brownne_hf.errors import UserError
-from brownne_hf.text.options import HardwareSettings
+from brownne_hf.errors import UserError, first_line
+from brownne_hf.text.options import HardwareOptions
 
 Result = TypeVar("Result")
 
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _DTYPES = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
 class Hardware:
-    state: Any
-    """Accelerate's view of the processes."""
-    dtype: torch.dtype
+    options: HardwareOptions
+    device: torch.device
     threads: int
+    rank: int = 0
+    world_size: int = 1
+    """Above 1, the caller has started torch's process group, and every process makes the same calls."""
 
-    @property
-    def device(self) -> torch.device:
-        return self.state.device
+    def dtype(self, *, fast: bool) -> torch.dtype:
+        if self.options.mixed_precision != "auto":
+            return _DTYPES[self.options.mixed_precision]
+        if has_fast_bf16(self.device):
+            return torch.bfloat16
+        # The fast path's families stay within fp16's range. Others, such as T5, overflow it.
+        return torch.float16 if fast and self.device.type == "cuda" else torch.float32
 
-    @property
-    def world_size(self) -> int:
-        return self.state.num_processes
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Set torch's threads for a while, and afterwards put them and its generators back."""
+        threads, kind = torch.get_num_threads(), self.device.type
+        torch.set_num_threads(self.threads)
+        try:
+            with torch.random.fork_rng([] if kind == "cpu" else [self.device], device_type=kind):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                f"The {kind} device ran out of memory. Use `gradient_accumulation_steps`, "
+                "`gradient_checkpointing`, a lower `max_length` or `per_device_eval_batch_size`, or a "
+                f"smaller model. ({first_line(error)[:80]})"
+            ) from error
+        finally:
+            torch.set_num_threads(threads)
 
-    @property
-    def rank(self) -> int:
-        return self.state.process_index
+    def seed(self, seed: int) -> None:
+        """Unlike `torch.manual_seed`, it leaves other devices' generators alone."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
 
-    @property
-    def precision(self) -> str:
-        return {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}[self.dtype]
+    def send(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=self.device.type == "cuda")
 
-    def __str__(self) -> str:
-        return (
-            f"device {self.device.type}, precision {self.precision}, "
-            f"threads {self.threads}, processes {self.world_size}"
-        )
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """In place, over the processes."""
+        if self.world_size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
 
     def on_main(self, action: Callable[[], Result]) -> Result:
         """Do `action` on the first process alone; every process gets its result, or its UserError."""
+        if self.world_size == 1:
+            return action()
         outcome: list[Any] = [None]
         if self.rank == 0:
             try:
                 outcome = [action()]
             except UserError as error:
                 outcome = [error]
-        (result,) = broadcast_object_list(outcome)
-        if isinstance(result, UserError):
-            raise result
-        return result
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], UserError):
+            raise outcome[0]
+        return outcome[0]
 
 
-def start_hardware(settings: HardwareSettings) -> Hardware:
-    """Join the other processes, if a launcher started any, and set this one's threads."""
-    threads = settings.threads or _default_threads()
-    state = PartialState(cpu=settings.use_cpu or not torch.accelerator.is_available() or _told_to_use_cpu())
-    if state.backend == "gloo":
-        # Its threads can abort a finished run if they are still alive while Python shuts down.
-        atexit.register(state.destroy_process_group)
-    torch.set_num_threads(threads)
-    return Hardware(state, _dtype(settings.mixed_precision, state.device), threads)
+def choose_hardware(options: HardwareOptions) -> Hardware:
+    """For a process that works alone. Nothing is changed."""
+    accelerator = None if options.use_cpu else torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None and options.mixed_precision == "fp16":
+        raise UserError("`mixed_precision='fp16'` needs a GPU. On a CPU, use auto, bf16 or no.")
+    device = accelerator or torch.device("cpu")
+    return Hardware(options, device, options.threads or usable_cores(torch.get_num_threads()))
 
 
-def start_alone(settings: HardwareSettings) -> Hardware:
-    """Take this process's share of the machine, but join no others: each does whole runs by itself."""
-    settings = replace(settings, threads=settings.threads or _default_threads())
-    place = int(os.environ.pop("LOCAL_RANK", "0"))
-    os.environ.pop("WORLD_SIZE", None)  # Accelerate joins the others if it sees either of these.
-    hardware = start_hardware(settings)
-    if hardware.device.type != "cpu" and place:
-        torch.accelerator.set_device_index(place % torch.accelerator.device_count())
-    return hardware
-
-
-def _told_to_use_cpu() -> bool:
-    return os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-
-
-def _default_threads() -> int:
-    # Launchers export OMP_NUM_THREADS=1 when nobody asked, so under them that value says nothing.
-    launched = "LOCAL_RANK" in os.environ or "ACCELERATE_MIXED_PRECISION" in os.environ
-    if not launched or os.environ.get("OMP_NUM_THREADS", "1") != "1":
-        return torch.get_num_threads()
-    cores = psutil.cpu_count(logical=False) or 1
+def usable_cores(cores: int) -> int:
+    """No more than this process may run on, or than its container's quota pays for."""
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-
-
-def _dtype(asked: str, device: torch.device) -> torch.dtype:
-    # `accelerate launch` likewise exports "no" by default.
-    if asked == "auto" and os.environ.get("ACCELERATE_MIXED_PRECISION") in ("bf16", "fp16"):
-        asked = os.environ["ACCELERATE_MIXED_PRECISION"]
-    if asked == "auto":
-        asked = "bf16" if has_fast_bf16(device) else "no"
-    if asked == "fp16" and device.type == "cpu":
-        raise UserError("--mixed_precision fp16 needs a GPU. On a CPU, use auto, bf16 or no.")
-    return _DTYPES[asked]
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such version of cgroups, or a quota of "max".
+            quota, period = map(int, " ".join((_CGROUP / name).read_text() for name in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
 
 
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether there are instructions for it. Without them bf16 still runs, slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

@@ -1,7 +1,9 @@
+import io
 import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -32,7 +34,7 @@ print(sorted({"torch", "transformers", "datasets"} & sys.modules.keys()))
     [
         (["--alpha", "-1"], "--alpha -1.0: it must be a finite number, zero or more"),
         (["--alpha", "nan"], "--alpha nan"),
-        (["--layers", "7,10"], "--layers 7,10: it must be whole numbers such as `7 10`"),
+        (["--layers", "7,10"], "--layers 7,10: it must be whole numbers, such as 7 and 10"),
         (["--dropout", "1"], "below 1"),
         (["--checkpointing_steps", "0"], "a number of steps"),
         (["--model_name_or_path", "./absent/model"], "neither a folder nor a name"),
@@ -79,6 +81,8 @@ def test_flags_override_a_settings_file(tmp_path):
         ('{"learning_rat": 1}', 'Did you mean "learning_rate"?'),
         ('{"seed": 1,}', "not valid JSON"),
         ("[]", "one JSON object"),
+        ('{"seed": "many"}', "--seed many: it must be a whole number"),
+        ('{"base": "gelu"}', "it must be relu or keep"),
         ('{"format_version": 99}', "Upgrade brownne-hf"),
     ],
 )
@@ -86,3 +90,33 @@ def test_a_bad_settings_file_is_named(tmp_path, capsys, text, message):
     (tmp_path / "own.json").write_text(text)
     assert main(["train", "--config", str(tmp_path / "own.json")]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_runs_settings_file_serves_every_command(trained, reviews):
+    run = trained(test_file=reviews, threads=1)
+    config = ("--config", str(run.folder / "settings.json"))
+    assert parse("predict", [str(run.folder), *config]).test_file == str(Path(reviews).resolve())
+    assert parse("export", [str(run.folder), "--output_dir", "model", *config]).threads == 1
+
+
+def test_a_console_that_lacks_the_labels_script_does_not_stop_the_run(flags, command, reviews, monkeypatch):
+    Path("own.csv").write_text(Path(reviews).read_text().replace("disliked", "плохо"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(console := io.BytesIO(), encoding="cp1252"))
+    assert main(["train", *flags(train_file="own.csv", max_train_steps=1)]) == 0
+    assert "плохо".encode("cp1252", "backslashreplace") in console.getvalue()
+
+
+@pytest.mark.parametrize(("system", "quoted"), [("linux", "'my run'"), ("win32", '"my run"')])
+def test_printed_commands_are_quoted_for_the_systems_shell(command, capsys, monkeypatch, system, quoted):
+    Path("my run").mkdir()
+    Path("my run/checkpoint.safetensors").touch()
+    monkeypatch.setattr("brownne_hf.shell.sys", SimpleNamespace(platform=system))
+    assert main(["predict", "my run"]) == 1
+    assert capsys.readouterr().err.endswith(f"--resume_from_checkpoint {quoted}\n")
+
+
+def test_an_unwritable_cache_does_not_stop_a_run_on_local_files(flags, command, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", "file/assets")
+    monkeypatch.setenv("HF_HOME", "file/home")
+    assert main(["train", *flags(max_train_steps=1)]) == 0

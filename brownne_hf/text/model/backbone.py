@@ -1,127 +1,134 @@
-"""Loads a pretrained model with a head for the user's labels, and its tokenizer."""
+"""Loads a pretrained model with a head for the user's labels, and knows it again later."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+import transformers
+from safetensors import SafetensorError
 
-from brownne_hf.errors import UserError, first_line
-from brownne_hf.text.data.examples import Schema
-from brownne_hf.text.model.head import carry_over, output_layer_name
-from brownne_hf.text.options import TrainSettings
+from brownne_hf.errors import UserError, first_line, setting
+from brownne_hf.records import first_difference
+from brownne_hf.text.model.dropout import dropout_fields
+from brownne_hf.text.model.head import label_order, output_layer_name, realign
+from brownne_hf.text.model.tokenizer import load_tokenizer
+from brownne_hf.text.objectives.base import Objective
 
-_TASK_LENGTH = 128
-_LONGEST_DEFAULT = 512
-_DROPOUT_FIELD = re.compile("dropout|pdrop")
+# Config fields that saving the same model again may change, or that the run sets itself.
+_INCIDENTAL = re.compile(
+    r"^_|version|dtype|label|problem_type|dropout|pdrop|use_cache|pad_token|checkpointing"
+)
 
 
 @dataclass(frozen=True)
 class Backbone:
+    name: str
+    revision: str | None
     model: Any
     tokenizer: Any
     own_modules: tuple[str, ...]
-    """The head and whatever else the checkpoint lacked: trained in full, and saved with the adapter."""
+    """The head: trained in full, and saved with the adapter."""
     kept_output: bool
     """Whether the checkpoint had been trained on the same labels."""
     new_weights: frozenset[str]
     """The names of the weights that the checkpoint lacked."""
+    fingerprint: dict[str, Any]
+
+    def require_same(self, stored: Mapping[str, Any] | None, subject: object) -> None:
+        """Runs of format 1 stored no fingerprint."""
+        if difference := first_difference(stored or {}, self.fingerprint):
+            raise UserError(
+                f"{self.name} is not the model that {subject} was trained on, or it is damaged: that had "
+                f"{difference}. Say where the original is with `model_name_or_path`."
+            )
 
 
-def output_names(schema: Schema) -> tuple[str, ...]:
-    """A regression's one output is named after its column."""
-    return schema.label_names or (schema.label_column,)
-
-
-def load_backbone(name: str, settings: TrainSettings, schema: Schema) -> Backbone:
-    """In fp32, whatever the checkpoint stores."""
+def load_backbone(
+    name: str,
+    revision: str | None,
+    objective: Objective,
+    *,
+    dropout: float | None = None,
+    tokenizer: Any = None,
+) -> Backbone:
+    """In fp32, whatever the checkpoint stores. Only its head may be new."""
+    asked = setting("model_name_or_path", name)
+    name = str(Path(name).expanduser()) if name.startswith("~") else name
     if (Path(name) / "adapter_config.json").exists() and not (Path(name) / "config.json").exists():
-        raise UserError(f"--model_name_or_path {name}: that is an adapter. Pass it as --init_adapter.")
-    labels = output_names(schema)
-    try:
-        config = AutoConfig.from_pretrained(name, revision=settings.model_revision)
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=settings.model_revision)
+        raise UserError(f"{asked}: that is an adapter. Pass it as `init_adapter`.")
+    source = {"revision": revision, "trust_remote_code": False}
+    with loading(asked):
+        config = transformers.AutoConfig.from_pretrained(name, **source)
+        fields = transformers.PreTrainedConfig.get_config_dict(name, revision=revision)[0]
+        tokenizer = tokenizer or load_tokenizer(name, revision)
         old_labels = [label for _, label in sorted(config.id2label.items())]
-        _configure(config, settings, labels, regression=schema.label_names is None)
-        _agree_on_padding(config, tokenizer)
-        model, report = AutoModelForSequenceClassification.from_pretrained(
+        _configure(config, objective, dropout, tokenizer.pad_token_id)
+        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
             name,
             config=config,
-            revision=settings.model_revision,
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
+            use_kernels=False,  # They are fetched from the Hub at each train() and eval(), even offline.
+            **source,
         )
-    except (OSError, ValueError) as error:
-        reason = first_line(error)
-        raise UserError(f"--model_name_or_path {name} did not load as a text classifier: {reason}") from error
-    tokenizer.model_max_length = _max_length(model, tokenizer, settings, pair=len(schema.text_columns) == 2)
 
+    weights, inner = dict(model.named_parameters()), f"{model.base_model_prefix}."
+    fresh = weights.keys() & {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    if lost := sorted(key for key in fresh if key.startswith(inner) and ".pooler" not in key):
+        raise UserError(
+            f"{asked}: {len(lost)} of the model's weights are missing from its files or of another size "
+            f"than its config says, such as {lost[0]}. Only the head may be new: use the whole checkpoint."
+        )
     output = output_layer_name(model)
-    fresh = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    kept = f"{output}.weight" not in fresh and _realign(
-        model.get_submodule(output), old_labels, labels, config
+    order = None if f"{output}.weight" in fresh else label_order(old_labels, objective.names)
+    kept = realign(model.get_submodule(output), order)
+    keys = fresh | {f"{output}.weight"}
+    own = sorted({key.rpartition(".")[0] if key.startswith(inner) else key.partition(".")[0] for key in keys})
+    frozen = [w for key, w in weights.items() if not key.startswith(tuple(f"{module}." for module in own))]
+    return Backbone(
+        name, revision, model, tokenizer, tuple(own), kept, frozenset(fresh), _fingerprint(frozen, fields)
     )
-    keys = fresh & dict(model.named_parameters()).keys() | {f"{output}.weight"}
-    backbone = f"{model.base_model_prefix}."
-    modules = {key.rpartition(".")[0] if key.startswith(backbone) else key.partition(".")[0] for key in keys}
-    return Backbone(model, tokenizer, tuple(sorted(modules)), kept, frozenset(fresh))
 
 
-def _configure(config: Any, settings: TrainSettings, labels: Sequence[str], *, regression: bool) -> None:
-    config.id2label = dict(enumerate(labels))
-    config.label2id = {label: index for index, label in enumerate(labels)}
-    config.problem_type = "regression" if regression else "single_label_classification"
+@contextlib.contextmanager
+def loading(subject: str) -> Iterator[None]:
+    """Turns errors into messages, and keeps transformers from reporting the new head as missing weights."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity(max(verbosity, transformers.logging.ERROR))
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        reason = first_line(error)
+        if "trust_remote_code" in str(error):
+            reason = "it needs code of its own, which the trainer never runs. Choose another model."
+        raise UserError(f"{subject} did not load: {reason}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _configure(config: Any, objective: Objective, dropout: float | None, pad_token_id: int) -> None:
+    config.id2label = dict(enumerate(objective.names))
+    config.label2id = {label: index for index, label in enumerate(objective.names)}
+    config.problem_type = objective.problem_type
     text = config.get_text_config()
+    # A decoder reads its last token that is not the config's pad token, so the tokenizer's must be the same.
+    text.pad_token_id = pad_token_id
     if hasattr(text, "use_cache"):
         text.use_cache = False
-    if settings.dropout is not None:
+    if dropout is not None:
         for field in dropout_fields(text):
-            setattr(text, field, settings.dropout)
+            setattr(text, field, dropout)
 
 
-def dropout_fields(text_config: Any) -> list[str]:
-    """What --dropout sets."""
-    fields = text_config.to_dict().items()
-    return [field for field, value in fields if _DROPOUT_FIELD.search(field) and type(value) in (int, float)]
-
-
-def _agree_on_padding(config: Any, tokenizer: Any) -> None:
-    """A decoder reads its last token that is not the config's pad token, so the two must name the same."""
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-    config.get_text_config().pad_token_id = tokenizer.pad_token_id
-    # Padding on the left would shift absolute positions; only XLNet's head needs it.
-    tokenizer.padding_side = "left" if getattr(config, "summary_type", None) == "last" else "right"
-
-
-def _max_length(model: Any, tokenizer: Any, settings: TrainSettings, *, pair: bool) -> int:
-    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or -1
-    for name, module in model.named_modules():
-        if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
-            limit -= module.padding_idx + 1  # RoBERTa counts positions from there.
-    if settings.max_length is None:
-        usual = _TASK_LENGTH if settings.task_name else _LONGEST_DEFAULT
-        return min(length for length in (usual, limit, tokenizer.model_max_length) if length > 0)
-    least = tokenizer.num_special_tokens_to_add(pair) + 1 + pair
-    if settings.max_length < least or 0 < limit < settings.max_length:
-        allowed = f"{least} to {limit}" if limit > 0 else f"at least {least}"
-        raise UserError(f"--max_length {settings.max_length}: this model reads {allowed} tokens.")
-    return settings.max_length
-
-
-@torch.no_grad()
-def _realign(layer: Any, old_labels: Sequence[str], labels: Sequence[str], config: Any) -> bool:
-    """Put a trained output layer in the order of `labels`, or start it afresh if it knows other ones."""
-    for weight in layer.parameters():
-        carried = carry_over(weight, old_labels, labels)
-        if carried is not None:
-            weight.copy_(carried)
-        elif weight.ndim == 2:
-            weight.normal_(std=getattr(config, "initializer_range", 0.02))
-        else:
-            weight.zero_()
-    return carried is not None
+def _fingerprint(weights: list[torch.Tensor], config: Mapping[str, Any]) -> dict[str, Any]:
+    """The sum of the weights' bits does not depend on how a release of transformers names or fuses them."""
+    total = sum(int(weight.detach().view(torch.int32).sum(dtype=torch.int32)) for weight in weights)
+    plain = {key: value for key, value in config.items() if isinstance(value, str | int | float)}
+    return {"weights checksum": total % 2**32} | {k: v for k, v in plain.items() if not _INCIDENTAL.search(k)}

@@ -1,12 +1,13 @@
 """The classifier's last layer: finding it, carrying it over to new labels, and scaling its scores."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 
 def output_layer_name(model: Any) -> str:
@@ -23,14 +24,41 @@ def output_layer(model: Any) -> Any:
     return model.get_submodule(output_layer_name(model))
 
 
-def carry_over(rows: Tensor, old_labels: Sequence[str] | None, labels: Sequence[str]) -> Tensor | None:
-    """An old output layer's weight or bias in the order of `labels`; None unless it has just those labels."""
+def head_modules(model: Any) -> dict[str, nn.Module]:
+    """All that runs after the last layer: a pooler, and whatever lies outside the pretrained model."""
+    inner = f"{model.base_model_prefix}."
+    modules = model.named_modules()
+    return {name: m for name, m in modules if not name.startswith(inner) or name.startswith(f"{inner}pooler")}
+
+
+@torch.no_grad()
+def pass_through(model: Any) -> set[str]:
+    """Make the head's hidden layer, if it has one, hand on its input almost unchanged. Returns its name."""
+    output = output_layer(model)
+    linears = {name: m for name, m in head_modules(model).items() if isinstance(m, nn.Linear)}
+    hidden = {name: m for name, m in linears.items() if m is not output and m.in_features == m.out_features}
+    for name, layer in hidden.items():
+        # Small values stay where tanh and GELU are straight. DistilBERT's ReLU needs them positive too.
+        layer.weight.zero_().fill_diagonal_(0.1)
+        if layer.bias is not None:
+            layer.bias.fill_(0.5 * (name == "pre_classifier"))
+    return set(hidden)
+
+
+def label_order(old_labels: Sequence[str] | None, labels: Sequence[str]) -> list[int] | None:
+    """Where each of `labels` stands among `old_labels`; None unless those are just the same ones."""
     old, new = list(old_labels or ()), list(labels)
     if sorted(old) != sorted(new):
         old, new = [name.casefold() for name in old], [name.casefold() for name in new]
-    if sorted(old) != sorted(new) or len(set(new)) != len(rows):
-        return None
-    return rows[[old.index(name) for name in new]]
+    return [old.index(name) for name in new] if sorted(old) == sorted(set(new)) == sorted(new) else None
+
+
+@torch.no_grad()
+def realign(layer: nn.Linear, order: list[int] | None) -> bool:
+    """Put a trained output layer in a new order. With none it is wiped, to be drawn afresh."""
+    for weight in layer.parameters():
+        weight.copy_(torch.zeros_like(weight) if order is None else weight[order])
+    return order is not None
 
 
 @dataclass(frozen=True)
@@ -43,18 +71,16 @@ class TargetScale:
     centre: float = 0.0
     spread: float = 1.0
 
-    @classmethod
-    def fit(cls, scores: np.ndarray, layer: nn.Linear) -> "TargetScale":
-        scores = scores.astype(np.float64)
-        centre = 0.0 if layer.bias is None else float(scores.mean())
-        return cls(centre, float(np.sqrt(np.mean((scores - centre) ** 2))) or 1.0)
+    def within_reach(self, layer: nn.Linear) -> "TargetScale":
+        """A layer with no bias cannot add a centre."""
+        return self if layer.bias is not None else TargetScale(0.0, math.hypot(self.centre, self.spread))
 
     def inverse(self) -> "TargetScale":
         return TargetScale(-self.centre / self.spread, 1 / self.spread)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """From the trained scale to the user's."""
-        return values * self.spread + self.centre
+        return values if self == TargetScale() else values * self.spread + self.centre
 
     @torch.no_grad()
     def fold_into(self, layer: nn.Linear) -> None:

@@ -1,59 +1,105 @@
-"""A run's folder: the names of its files, claiming it, and what a finished one says about its model.
+"""A run's folder: its files, which of them are ours to replace, and what a finished run says about itself."""
 
-results.json is written last, so a folder that has it holds a whole run.
-"""
-
+import contextlib
+import functools
 import itertools
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from brownne_hf.errors import UserError
-from brownne_hf.text.data.examples import Schema
-from brownne_hf.text.options import RunSettings, TrainSettings
-from brownne_hf.text.runs.storage import read_json, write_json
+from brownne_hf.errors import UserError, setting
+from brownne_hf.records import read_record
+from brownne_hf.shell import command_line
+from brownne_hf.text.options import FolderOptions
+from brownne_hf.text.runs import places
+from brownne_hf.text.runs.settings import FORMAT_VERSION, PATHS, read_settings, usable
+from brownne_hf.writing import FolderKind, OutputFolder, changed_files
+
+if TYPE_CHECKING:
+    from brownne_hf.text.data.examples import Schema
 
 SETTINGS = "settings.json"
 RESULTS = "results.json"
 CHECKPOINT = "checkpoint.safetensors"
+WEIGHTS = "adapter_model.safetensors"
 CURVE = "learning_curve.png"
 CONFUSION = "confusion.png"
 CARD = "README.md"
+IGNORED = ".gitignore"
+MODEL_FILES = (WEIGHTS, "adapter_config.json", "tokenizer.json", "tokenizer_config.json")
 
-# What --overwrite_output_dir removes. Anything else in the folder is the user's.
-_RUN_FILES = (
-    *(RESULTS, CHECKPOINT, SETTINGS, CURVE, CONFUSION, CARD),
-    *("adapter_config.json", "adapter_model.safetensors"),
-    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
-    *(
-        f"{split}_predictions.csv"
-        for split in ("validation", "validation_matched", "validation_mismatched", "test")
-    ),
+
+def predictions_file(split: str) -> str:
+    return f"{split}_predictions.csv"
+
+
+class _RunKind(FolderKind):
+    def listed(self, record: Mapping[str, Any]) -> Collection[str]:
+        unlisted = (SETTINGS, CARD, CURVE, CONFUSION, "chat_template.jinja", *MODEL_FILES)
+        return record.get("files") or (*unlisted, *map(predictions_file, record["rows"]))
+
+    def own_files(self, folder: Path) -> set[str]:
+        """An unfinished run has only its checkpoint and its settings."""
+        own = super().own_files(folder)
+        stopped = _checkpoint_metadata(folder) is not None
+        with contextlib.suppress(UserError):
+            origin = read_record(folder / SETTINGS, FORMAT_VERSION).get("origin")
+            own |= {SETTINGS} if stopped or origin == places.token_of(folder) else set()
+        return own | ({CHECKPOINT} if stopped else set())
+
+
+RUN = _RunKind(
+    "a run",
+    RESULTS,
+    "schema",
+    FORMAT_VERSION,
+    (SETTINGS, CARD, IGNORED, CHECKPOINT, *MODEL_FILES),
+    CHECKPOINT,
 )
 
 
-def check_folder(settings: TrainSettings) -> None:
-    """Refuse a folder that the run must not write to, before anything is loaded."""
-    folder = Path(settings.output_dir).expanduser() if settings.output_dir else None
-    if settings.resume_from_checkpoint is not None:
-        resumed = folder_to_resume(settings.resume_from_checkpoint)
-        if folder is not None and folder.resolve() != resumed.resolve():
-            raise UserError(
-                f"--output_dir {folder}: a run resumes in its own folder, {resumed}. Leave it out."
-            )
-    elif folder is not None and folder.exists():
-        if not folder.is_dir():
-            raise UserError(f"--output_dir {folder}: that is a file. Name a folder.")
-        inputs = (settings.init_adapter, settings.model_name_or_path)
-        if any(name and Path(name).expanduser().resolve() == folder.resolve() for name in inputs):
-            raise UserError(f"--output_dir {folder} holds the model that this run starts from. Name another.")
-        if any(folder.iterdir()) and not settings.overwrite_output_dir:
-            stopped = (
-                f"carry on with --resume_from_checkpoint {folder}, " if (folder / CHECKPOINT).exists() else ""
-            )
-            raise UserError(
-                f"--output_dir {folder} is not empty. Name another, {stopped}or add --overwrite_output_dir."
-            )
+EXPORT = FolderKind(
+    "an export", "export.json", "tolerance", FORMAT_VERSION, (CARD, "config.json", "model.safetensors")
+)
+
+
+def run_output(folder: str | Path, settings: Mapping[str, Any], *, overwrite: bool) -> OutputFolder:
+    return OutputFolder(Path(folder).expanduser(), RUN, overwrite, [settings.get(name) for name in PATHS])
+
+
+def chosen_output(options: FolderOptions) -> OutputFolder | None:
+    """The folder that the options name, if they name one and the run may write to it."""
+    if options.resume_from_checkpoint is not None:
+        folder = folder_to_resume(options.resume_from_checkpoint)
+        if options.output_dir and Path(options.output_dir).expanduser().resolve() != folder.resolve():
+            asked = setting("output_dir", options.output_dir)
+            raise UserError(f"{asked}: a run resumes in its own folder, {folder}. Leave it out.")
+        return run_output(folder, vars(options), overwrite=True)
+    if options.output_dir is None:
+        return None
+    output = run_output(options.output_dir, vars(options), overwrite=options.overwrite_output_dir)
+    if not output.overwrite and (output.path / CHECKPOINT).exists():
+        raise UserError(
+            f"{output.path} holds a stopped run. Name another `output_dir`, add `overwrite_output_dir`, "
+            f"or carry on with: {how_to_resume(output.path)}"
+        )
+    output.check()
+    return output
+
+
+def new_folder(name: str) -> Path:
+    """runs/NAME, or runs/NAME-2 and so on: a folder that no other run has, even one that starts at once."""
+    for number in itertools.count(1):
+        folder = Path("runs", name if number == 1 else f"{name}-{number}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+def how_to_resume(folder: Path) -> str:
+    return command_line(["brownne", "train", "--resume_from_checkpoint", folder])
 
 
 def folder_to_resume(name: str) -> Path:
@@ -61,49 +107,24 @@ def folder_to_resume(name: str) -> Path:
     path = Path(name).expanduser()
     folder = path.parent if path.name == CHECKPOINT else path
     if not ((folder / CHECKPOINT).is_file() or (folder / RESULTS).is_file()):
-        raise UserError(
-            f"--resume_from_checkpoint {name}: it holds no {CHECKPOINT}. Name a stopped run's folder."
-        )
+        asked = setting("resume_from_checkpoint", name)
+        raise UserError(f"{asked}: it holds no {CHECKPOINT}. Name a stopped run's folder.")
     return folder
 
 
-def claim_folder(settings: TrainSettings) -> Path:
-    """Make the folder of a new run, and save the settings in it."""
-    try:
-        if settings.output_dir is None:
-            source = settings.task_name or Path(settings.train_file or settings.dataset_name or "run").stem
-            folder = new_folder(source)
-        else:
-            check_folder(settings)
-            folder = Path(settings.output_dir).expanduser()
-            folder.mkdir(parents=True, exist_ok=True)
-            for name in _RUN_FILES:
-                (folder / name).unlink(missing_ok=True)
-        write_json(folder / SETTINGS, repeatable(settings))
-    except OSError as error:
-        raise UserError(
-            f"{error.filename} cannot be written: {error.strerror}. Name another --output_dir."
-        ) from error
-    return folder
+def settings_to_resume(folder: Path) -> dict[str, Any]:
+    return read_settings(folder / SETTINGS, (_checkpoint_metadata(folder) or {}).get(SETTINGS))
 
 
-def new_folder(name: str) -> Path:
-    """runs/NAME, or runs/NAME-2 and so on: a folder that no other run has, even one that starts at once."""
-    Path("runs").mkdir(exist_ok=True)
-    for number in itertools.count(1):
-        folder = Path("runs", name if number == 1 else f"{name}-{number}")
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder
+def _checkpoint_metadata(folder: Path) -> dict[str, str] | None:
+    """None unless the folder has a checkpoint of ours."""
+    if not (folder / CHECKPOINT).is_file():
+        return None
+    from safetensors import SafetensorError, safe_open
 
-
-def repeatable(settings: TrainSettings) -> dict[str, Any]:
-    """The settings without those that tie them to one folder."""
-    own = {field.name for field in fields(RunSettings)} - {"checkpointing_steps", "report_to"}
-    return {name: value for name, value in asdict(settings).items() if name not in own}
+    with contextlib.suppress(SafetensorError), safe_open(folder / CHECKPOINT, "numpy") as file:
+        return (file.metadata() or {}) if {"progress", "checksum"} <= {*file.keys()} else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -111,25 +132,51 @@ class Run:
     """A finished run."""
 
     folder: Path
-    schema: Schema
     results: dict[str, Any]
 
-    @property
-    def task_name(self) -> str | None:
-        return self.results["settings"]["task_name"]
+    @functools.cached_property
+    def schema(self) -> "Schema":
+        from brownne_hf.text.data.examples import Schema
+
+        return Schema.from_dict(self.results["schema"])
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        return usable(self.results["settings"], self.results["format_version"], self.folder)
+
+    def base(self) -> str:
+        """The pretrained model's name on the Hub, or its folder."""
+        name = self.settings["model_name_or_path"]
+        if Path(name).is_absolute() and not Path(name).is_dir():
+            raise UserError(
+                f"The run in {self.folder} was trained on the model in {name}, which is not there. "
+                "Say where it is now with `model_name_or_path`."
+            )
+        return name
+
+    def export_output(self, folder: str | Path, base: str | None, *, overwrite: bool) -> OutputFolder:
+        inputs = (self.folder, base, self.settings["model_name_or_path"])
+        return OutputFolder(Path(folder).expanduser(), EXPORT, overwrite, inputs)
+
+    def require_whole(self) -> None:
+        changed = changed_files(self.folder, self.results, MODEL_FILES)
+        if changed and (self.folder / CHECKPOINT).is_file():
+            raise _unfinished(self.folder)
+        if changed:
+            raise UserError(
+                f"The run in {self.folder} is damaged: {', '.join(changed)} went missing or has changed. "
+                f"Copy it again, or repeat it with {setting('config', str(self.folder / SETTINGS))}."
+            )
 
 
 def open_run(name: str | Path) -> Run:
     folder = Path(name).expanduser()
-    if (folder / CHECKPOINT).is_file() and not (folder / RESULTS).is_file():
-        raise UserError(
-            f"The run in {name} is not finished. Carry on with: brownne train --resume_from_checkpoint {name}"
-        )
-    if not (folder / RESULTS).is_file():
-        raise UserError(
-            f"{name} is no run folder: it has no {RESULTS}. Name the folder that brownne train wrote."
-        )
-    results = read_json(folder / RESULTS)
-    if "schema" not in results:
-        raise UserError(f"{folder / RESULTS} was not written by brownne train. Name a folder that was.")
-    return Run(folder, Schema.from_dict(results["schema"]), results)
+    if (folder / RESULTS).is_file():
+        return Run(folder, RUN.read(folder))
+    if (folder / CHECKPOINT).is_file():
+        raise _unfinished(folder)
+    raise UserError(f"{name} is no run folder: it has no {RESULTS}. Name the folder that training wrote.")
+
+
+def _unfinished(folder: Path) -> UserError:
+    return UserError(f"The run in {folder} is not finished. Carry on with: {how_to_resume(folder)}")

@@ -1,7 +1,7 @@
-"""A run's progress as one file: the trainable weights, the optimiser's state and the history so far."""
+"""A run's progress as one file: its settings, trainable weights, optimiser's state and history so far."""
 
-import json
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,20 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from brownne_hf.errors import UserError
-from brownne_hf.text.runs.storage import FORMAT_VERSION, check_version
-from brownne_hf.writing import replacing
+from brownne_hf.errors import UserError, setting
+from brownne_hf.records import dump_record, first_difference, parse_record
+from brownne_hf.text.runs.folder import SETTINGS, how_to_resume
+from brownne_hf.text.runs.settings import FORMAT_VERSION, upgraded
+from brownne_hf.writing import write_file
 
 
 @dataclass
 class Progress:
-    identity: dict[str, Any]
-    """All that decides the weights. A run resumes only if it agrees with its checkpoint on these."""
     losses: list[float] = field(default_factory=list)
     """One for each step taken."""
     epochs: list[dict[str, Any]] = field(default_factory=list)
+    probe: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Each split's scores before the first step, where the head started as a probe."""
     timed_tokens: int = 0
     timed_seconds: float = 0.0
 
@@ -31,32 +33,43 @@ class Progress:
         return len(self.losses)
 
 
-def save_checkpoint(path: Path, tensors: dict[str, Tensor], progress: Progress) -> None:
-    record = json.dumps({"format_version": FORMAT_VERSION, **asdict(progress)}).encode()
-    tensors = {name: tensor.cpu() for name, tensor in tensors.items()}
-    tensors["progress"] = torch.frombuffer(bytearray(record), dtype=torch.uint8)
-    with replacing(path) as scratch:
-        scratch.write_bytes(save(tensors | {"checksum": _checksum(tensors)}))
+@dataclass(frozen=True)
+class Checkpoints:
+    """Where and when a run keeps its progress."""
 
+    path: Path
+    identity: dict[str, Any]
+    """All that decides the weights. A run resumes only if it agrees with its checkpoint on these."""
+    settings: bytes
+    """The run's settings.json. That file may still be an older run's, which this one is to replace."""
+    every: int
+    resume: bool
+    stop_requested: Callable[[], bool]
 
-def load_checkpoint(path: Path, identity: dict[str, Any]) -> tuple[dict[str, Tensor], Progress]:
-    remedy = f"To start the run again, use --config {path.with_name('settings.json')}."
-    try:
-        tensors = load(path.read_bytes())
-        if tensors.pop("checksum") != _checksum(tensors):
-            raise ValueError("its checksum does not match")
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise UserError(f"{path} is missing or damaged ({error}). {remedy}") from error
-    record = json.loads(tensors.pop("progress").numpy().tobytes())
-    check_version(record.pop("format_version"), path)
-    progress = Progress(**record)
-    for name, value in json.loads(json.dumps(identity)).items():
-        if (stored := progress.identity.get(name, value)) != value:
+    def save(self, tensors: dict[str, Tensor], progress: Progress) -> None:
+        record = dump_record(FORMAT_VERSION, {"identity": self.identity, **asdict(progress)})
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        tensors["progress"] = torch.frombuffer(bytearray(record), dtype=torch.uint8)
+        content = save(tensors | {"checksum": _checksum(tensors)}, {SETTINGS: self.settings.decode()})
+        resume = f"carry on with: {how_to_resume(self.path.parent)}"
+        write_file(self.path, content, remedy=f"Make room, and {resume if progress.step else 'train again.'}")
+
+    def load(self) -> tuple[dict[str, Tensor], Progress]:
+        remedy = f"To start the run again, use {setting('config', str(self.path.with_name(SETTINGS)))}."
+        try:
+            tensors = load(self.path.read_bytes())
+            if tensors.pop("checksum") != _checksum(tensors):
+                raise ValueError("its checksum does not match")
+        except (OSError, SafetensorError, KeyError, ValueError) as error:
+            raise UserError(f"{self.path} is missing or damaged ({error}). {remedy}") from error
+        record = parse_record(tensors.pop("progress").numpy().tobytes(), FORMAT_VERSION, self.path)
+        stored = upgraded(record.pop("identity"), record.pop("format_version"))
+        if difference := first_difference(stored, self.identity):
             raise UserError(
-                f"{path} was saved with {name} = {stored}, and now it is {value}. "
-                f"A run resumes with the data and settings that it began with. {remedy}"
+                f"{self.path} was saved with {difference}. A run resumes with the model, data and settings "
+                f"that it began with. {remedy}"
             )
-    return tensors, progress
+        return tensors, Progress(**record)
 
 
 def _checksum(tensors: dict[str, Tensor]) -> Tensor:

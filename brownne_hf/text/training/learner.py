@@ -3,18 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from transformers import get_scheduler
 
-from brownne_hf.text.model.classifier import Classifier
 from brownne_hf.text.model.encoding import Encoded
-from brownne_hf.text.options import RecipeSettings
-from brownne_hf.text.training.recipe import Recipe, share_out
+from brownne_hf.text.model.trainee import Trainee
+from brownne_hf.text.plan import Plan
+from brownne_hf.text.training.schedule import share_out
 
 
 @dataclass(frozen=True)
@@ -23,96 +21,90 @@ class Step:
     tokens: int
     learning_rate: float
     diverged: bool
-    """The loss or the gradient was not finite, and the weights were left as they were."""
+    """The loss or the gradient was not finite, and the weights are ruined."""
     stop: bool
     """Some process was asked to stop."""
 
 
 class Learner:
-    """AdamW on a classifier's trainable weights.
+    """AdamW on the trainable weights. A step takes its rows in `parts` batches, and waits just once.
 
-    `targets` are class ids, or fp32 scores. The processes add up their gradients in one message a step,
-    without DDP: LoRA's are small, and a process may have no rows in an epoch's last step.
+    The processes add up their gradients in one message a step, without DDP: LoRA's are small, and a process
+    may have no rows in an epoch's last step.
     """
 
     def __init__(
-        self,
-        classifier: Classifier,
-        encoded: Encoded,
-        targets: np.ndarray,
-        recipe: Recipe,
-        settings: RecipeSettings,
-        accelerator: Any,
+        self, trainee: Trainee, plan: Plan, encoded: Encoded, targets: np.ndarray, parts: int = 1
     ) -> None:
-        self.classifier, self.encoded, self.recipe = classifier, encoded, recipe
-        self.settings, self.accelerator = settings, accelerator
-        self.targets = torch.from_numpy(targets).to(accelerator.device)
-        self.weights = {name: w for name, w in classifier.model.named_parameters() if w.requires_grad}
+        self.network, self.objective, self.hardware = (
+            trainee.network,
+            trainee.objective,
+            trainee.network.hardware,
+        )
+        self.plan, self.encoded, self.targets, self.parts = plan, encoded, targets, parts
+        self.network.path.train()
+        self.network.model.train()
+        self.weights = trainee.weights
+        self.trained = [weight for weight in self.weights.values() if weight.requires_grad]
         groups = [
-            {
-                "params": [w for w in self.weights.values() if w.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [w for w in self.weights.values() if w.ndim <= 1], "weight_decay": 0.0},
+            {"params": [w for w in self.trained if w.ndim > 1], "weight_decay": plan.weight_decay},
+            {"params": [w for w in self.trained if w.ndim <= 1], "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
-        schedule = get_scheduler(settings.lr_scheduler_type, optimizer, recipe.warmup_steps, recipe.steps)
-        self.rate_factor = schedule.lr_lambdas[0]
-        self.optimizer = accelerator.prepare(optimizer)
-        classifier.model.train()
+        self.optimizer = torch.optim.AdamW(groups, plan.learning_rate, fused=True)
+        rates = get_scheduler(
+            plan.lr_scheduler_type, self.optimizer, plan.schedule.warmup_steps, plan.schedule.steps
+        )
+        self.rate_factor = rates.lr_lambdas[0]
+        self.scaler = torch.GradScaler(self.hardware.device.type, enabled=self.network.dtype == torch.float16)
 
-    def step(self, index: int, stop_requested: Callable[[], bool] = lambda: False) -> Step:
-        accelerator = self.accelerator
-        rows = self.recipe.rows_of(index)
-        loss, stop = self._add_up(self._accumulate(rows, index), stop_requested())
-        limit = self.settings.max_grad_norm or math.inf
-        norm = float(accelerator.clip_grad_norm_(list(self.weights.values()), limit))
-        # In fp16 the loss scaler probes for overflow, and skips those steps itself.
-        diverged = not (math.isfinite(loss) and (math.isfinite(norm) or accelerator.scaler is not None))
-        rate = self.settings.learning_rate * self.rate_factor(index)
-        if not diverged:
-            for group in self.optimizer.param_groups:
-                group["lr"] = rate
-            self.optimizer.step()
+    def step(self, index: int, stop_requested: Callable[[], bool] = bool) -> Step:
+        rows = self.plan.schedule.rows_of(index)
+        loss, stops = self._add_up(self._accumulate(rows, index), stop_requested())
+        self.scaler.unscale_(self.optimizer)
+        norm = torch.nn.utils.clip_grad_norm_(self.trained, self.plan.max_grad_norm or math.inf)
+        rate = self.plan.learning_rate * self.rate_factor(index)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
-        return Step(loss, int(self.encoded.lengths(rows).sum()), rate, diverged, stop)
+        mean_loss, size, stopping = torch.stack([loss, norm, stops]).tolist()
+        # In fp16 the loss scaler probes for overflow, and skips those steps itself.
+        diverged = not (math.isfinite(mean_loss) and (math.isfinite(size) or self.scaler.is_enabled()))
+        return Step(mean_loss, int(self.encoded.lengths(rows).sum()), rate, diverged, stopping > 0)
 
     def _accumulate(self, rows: np.ndarray, index: int) -> Tensor:
         """This process's share of the mean loss over `rows`, and of its gradient."""
-        accelerator = self.accelerator
-        rank, world_size = accelerator.process_index, accelerator.num_processes
-        torch.manual_seed(self.recipe.seed_of(index, rank))
-        total = torch.zeros(1, device=accelerator.device)
-        parts = self.settings.gradient_accumulation_steps
-        for batch in share_out(rows, self.encoded.lengths(rows), rank, world_size, parts):
-            logits = self.classifier.forward(**self.encoded.batch(batch, accelerator.device))
-            loss = summed_loss(logits, self.targets[batch]) / len(rows)
-            accelerator.backward(loss)
+        hardware = self.hardware
+        hardware.seed(self.plan.schedule.seed_of(index, hardware.rank))
+        total = self.scaler.scale(torch.zeros((), device=hardware.device))  # This also starts the scaler.
+        for batch in share_out(
+            rows, self.encoded.lengths(rows), hardware.rank, hardware.world_size, self.parts
+        ):
+            targets = hardware.send(torch.from_numpy(self.targets[batch]))
+            loss = self.objective.loss(self.network.forward(self.encoded, batch), targets).sum() / len(rows)
+            self.scaler.scale(loss).backward()
             total += loss.detach()
         return total
 
-    def _add_up(self, loss: Tensor, stop: bool) -> tuple[float, bool]:
-        weights = self.weights.values()
-        for weight in weights:
-            if weight.grad is None:
-                weight.grad = torch.zeros_like(weight)
-        if self.accelerator.num_processes == 1:
-            return float(loss), stop
-        pieces = [loss, loss.new_tensor([stop]), *(weight.grad.flatten() for weight in weights)]
-        total = self.accelerator.reduce(torch.cat(pieces), "sum")
-        loss, stops, *grads = total.split([len(piece) for piece in pieces])
+    def _add_up(self, loss: Tensor, stop: bool) -> tuple[Tensor, Tensor]:
+        weights, stops = self.trained, torch.full_like(loss, stop)
+        grads = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+        if self.hardware.world_size > 1:
+            pieces = [piece.flatten() for piece in (loss, stops, *grads)]
+            loss, stops, *grads = self.hardware.add_up(torch.cat(pieces)).split([len(p) for p in pieces])
         for weight, grad in zip(weights, grads, strict=True):
-            weight.grad = grad.view_as(weight)
-        return float(loss), bool(stops)
+            if weight.grad is not grad:
+                weight.grad = grad.view_as(weight)
+        return loss.squeeze(), stops.squeeze()
 
     def state(self) -> dict[str, Tensor]:
-        """The trainable weights and the optimiser's memory of each. Nothing frozen."""
+        """The adapter and the head, with the optimiser's memory of each weight. Nothing pretrained."""
         tensors: dict[str, Tensor] = {}
         for name, weight in self.weights.items():
             entries = {"weight": weight, **self.optimizer.state.get(weight, {})}
             tensors |= {f"{name}/{kind}": tensor.detach() for kind, tensor in entries.items()}
-        if self.accelerator.scaler is not None:
-            scaler = self.accelerator.scaler.state_dict()
+        if scaler := self.scaler.state_dict():
             tensors |= {f"scaler/{key}": torch.tensor(scaler[key]) for key in ("scale", "_growth_tracker")}
         return tensors
 
@@ -120,16 +112,10 @@ class Learner:
         owners: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             owner, _, kind = key.rpartition("/")
-            owners.setdefault(owner, {})[kind] = tensor.to(self.accelerator.device, copy=True)
+            owners.setdefault(owner, {})[kind] = tensor.to(self.hardware.device, copy=True)
         for name, weight in self.weights.items():
             weight.data.copy_(owners[name].pop("weight"))
-            self.optimizer.state[weight] = owners[name]
-        if (scaler := self.accelerator.scaler) is not None:
-            saved = {key: tensor.item() for key, tensor in owners.get("scaler", {}).items()}
-            scaler.load_state_dict(scaler.state_dict() | saved)
-
-
-def summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    if targets.is_floating_point():
-        return F.mse_loss(logits[:, 0], targets, reduction="sum")
-    return F.cross_entropy(logits, targets, reduction="sum")
+            if owners[name]:
+                self.optimizer.state[weight] = owners[name]
+        saved = {key: tensor.item() for key, tensor in owners.get("scaler", {}).items()}
+        self.scaler.load_state_dict(self.scaler.state_dict() | saved)

@@ -1,6 +1,7 @@
 """Starting from another run's adapter, or from a checkpoint that has a head."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from brownne_hf.errors import UserError
-from brownne_hf.text.data.examples import Schema
-from brownne_hf.text.model.build import build_model
-from brownne_hf.text.model.head import output_layer
+from brownne_hf.text.data.examples import Data, Examples, Schema
+from brownne_hf.text.hardware import choose_hardware
+from brownne_hf.text.objectives import Regression, SingleLabel
+from brownne_hf.text.recipe import Recipe
+from brownne_hf.text.train import prepare
 from glue_tasks.cli import parse
 
 OUTPUT = "base_model.model.classifier.out_proj.weight"
@@ -20,9 +23,15 @@ OUTPUT = "base_model.model.classifier.out_proj.weight"
 
 @pytest.fixture
 def start(flags):
+    """The model before its first step."""
+
     def start(labels, column="label", **changes):
-        settings = parse("train", flags(**changes))
-        return build_model(settings, Schema(("text",), column, labels), np.array([1990.0, 2000.0, 2013.0]))
+        settings = parse("train", flags(use_cpu=True, **changes))
+        schema = Schema(("text",), column, SingleLabel(labels) if labels else Regression((column,)))
+        data = Data(schema, Examples((["good", "bad"],), np.array([0, 1])), {}, {}, ())
+        job = prepare(settings, data, Recipe(), choose_hardware(settings))
+        job.trainee.reset(job.plan)
+        return job.trainee.network
 
     return start
 
@@ -52,17 +61,21 @@ def test_other_labels_get_a_new_output_layer_and_keep_the_rest(trained, start, l
     assert list(built.model.config.id2label.values()) == list(labels or ["label"])
 
 
-def test_a_regression_on_the_same_column_starts_where_the_last_ended(trained, start):
-    folder = trained(label_column_name="year", do_regression=True).folder
-    built = start(None, "year", init_adapter=folder)
-    built.scale.fold_into(output_layer(built.model))
-    torch.testing.assert_close(stored(built), load_file(folder / "adapter_model.safetensors"))
+def test_a_regression_on_the_same_column_starts_where_the_last_ended(trained):
+    scores = dict(label_column_name="year", do_regression=True)
+    first = trained(**scores).folder
+    second = trained(**scores, init_adapter=first, learning_rate=1e-12, max_train_steps=1).folder
+    torch.testing.assert_close(
+        *(load_file(folder / "adapter_model.safetensors") for folder in (first, second))
+    )
 
 
 def test_an_adapter_that_names_no_labels_gets_a_new_output_layer(trained, start):
     folder = trained().folder
     config = json.loads((folder / "adapter_config.json").read_text())
-    (folder / "adapter_config.json").write_text(json.dumps(config | {"auto_mapping": None}))
+    stock = {"auto_mapping": None, "peft_type": "LORA", "base_model_name_or_path": "elsewhere"}
+    (folder / "adapter_config.json").write_text(json.dumps(config | stock))
+    (folder / "results.json").unlink()
     labels = ("disliked", "liked")
     torch.testing.assert_close(
         stored(start(labels, init_adapter=folder))[OUTPUT], stored(start(labels))[OUTPUT]
@@ -83,12 +96,15 @@ def test_a_checkpoints_head_is_aligned_by_name_or_replaced(start, tiny_model, tm
 
 def test_an_adapter_that_does_not_fit_is_refused(trained, start):
     folder = trained().folder
-    with pytest.raises(UserError, match="does not fit"):
+    with pytest.raises(UserError, match="is not the model that"):
         start(("a", "b"), family="bert", init_adapter=folder)
-    with pytest.raises(UserError, match="--lora_r 4 differs from 8"):
+    bare = shutil.copytree(folder, "bare", ignore=shutil.ignore_patterns("results.json"))
+    with pytest.raises(UserError, match="does not fit"):
+        start(("a", "b"), family="bert", init_adapter=bare)
+    with pytest.raises(UserError, match="`lora_r=4` differs from 8"):
         start(("a", "b"), init_adapter=folder, lora_r=4)
-    with pytest.raises(UserError, match="Pass it as --init_adapter"):
+    with pytest.raises(UserError, match="Pass it as `init_adapter`"):
         start(("a", "b"), model_name_or_path=folder)
-    with pytest.raises(UserError, match="this run starts from"):
+    with pytest.raises(UserError, match="this work starts from"):
         trained(init_adapter=folder, output_dir=folder, overwrite_output_dir=True)
     assert Path(folder, "results.json").exists()

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from brownne_hf.errors import Stopped, UserError
-from brownne_hf.text.training import learner
+from brownne_hf.text.training.learner import Learner
 from glue_tasks.cli import main
 
 CHECKPOINT = Path("out/checkpoint.safetensors")
@@ -30,11 +30,11 @@ def at_step(monkeypatch):
     """Change the loss of one step, counted from one."""
 
     def at_step(number, action):
-        steps, loss = iter(range(1, 1000)), learner.summed_loss
+        steps, forward = iter(range(1, 1000)), Learner._accumulate
         monkeypatch.setattr(
-            learner,
-            "summed_loss",
-            lambda *given: action(loss(*given)) if next(steps) == number else loss(*given),
+            Learner,
+            "_accumulate",
+            lambda *given: action(forward(*given)) if next(steps) == number else forward(*given),
         )
 
     return at_step
@@ -67,7 +67,7 @@ def test_resumed_run_ends_with_the_same_weights(trained, stopped, changes):
 def test_checkpoint_holds_no_frozen_weights(stopped):
     stopped()
     names = [name for name in load_file(CHECKPOINT) if name.endswith("/weight")]
-    assert len(names) == 3 * 2 * 2 + 4
+    assert len(names) == 3 * 6 * 2 + 4
     assert all("lora_" in name or "modules_to_save" in name for name in names)
 
 
@@ -111,11 +111,9 @@ def run_until_killed(arguments, lines):
 
     def trace(frame, event, _):
         nonlocal lines
-        if not frame.f_globals.get("__name__", "").startswith(
-            ("brownne_hf.text.training", "brownne_hf.writing")
-        ):
+        if not frame.f_globals.get("__name__", "").startswith(watched):
             return None
-        saving = frame.f_code.co_name == "replacing"
+        saving = frame.f_code.co_name in ("replacing", "writing")
         lines -= CHECKPOINT.exists() and event == "line"
         if lines <= 0 and (saving or arguments[-1] == "anywhere"):
             os.kill(os.getpid(), signal.SIGKILL)

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,12 @@ import torch
 from safetensors.torch import load_file
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score, f1_score
+from transformers import AutoTokenizer
 
 import brownne_hf
 from brownne_hf.errors import UserError
 from brownne_hf.text.training.learner import Learner
 from glue_tasks.cli import main
-from glue_tasks.shipping.inference import load_model
 
 
 def weights(run):
@@ -27,6 +26,10 @@ def predictions(run, split="validation"):
     with (run.folder / f"{split}_predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def load_model(run):
+    return brownne_hf.from_pretrained(run.folder), AutoTokenizer.from_pretrained(run.folder)
 
 
 def reloaded_logits(run, texts):
@@ -47,7 +50,7 @@ def test_a_run_learns_and_its_folder_holds_what_it_reports(trained):
     assert results["best"]["macro_f1"] == max(epoch["metrics"]["macro_f1"] for epoch in results["epochs"])
     assert (results["rows"], results["world_size"]) == ({"train": 81, "validation": 20}, 1)
     assert (results["path"], results["settings"]["base"]) == ("fast", "keep")
-    assert json.loads((run.folder / "results.json").read_text())["format_version"] == 1
+    assert json.loads((run.folder / "results.json").read_text())["format_version"] == 2
     assert {"README.md", "learning_curve.png", "confusion.png"} < {path.name for path in run.folder.iterdir()}
 
 
@@ -115,7 +118,7 @@ def test_noise_is_on_again_after_each_evaluation(trained, monkeypatch):
     noisy, step = [], Learner.step
 
     def watched(learner, *arguments):
-        modules = learner.classifier.model.modules()
+        modules = learner.network.model.modules()
         noisy.extend(module.noisy for module in modules if isinstance(module, brownne_hf.BrownianReLU))
         return step(learner, *arguments)
 
@@ -137,7 +140,7 @@ def test_a_folder_is_overwritten_only_when_asked_and_keeps_the_users_files(train
     first = trained(output_dir="out", test_file=reviews)
     before = weights(first)
     (first.folder / "notes.txt").write_text("mine")
-    with pytest.raises(UserError, match="--overwrite_output_dir"):
+    with pytest.raises(UserError, match="overwrite_output_dir"):
         trained(output_dir="out", seed=1)
     with pytest.raises(UserError, match="has 3 layers"):
         trained(output_dir="out", overwrite_output_dir=True, layers=3)
@@ -166,20 +169,23 @@ def test_labels_stay_text_in_the_card_and_the_picture(trained, reviews, tmp_path
     assert str(tmp_path) not in card
 
 
-def test_the_user_is_told_how_many_texts_were_cut_short(trained, reviews, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("glue_tasks"), "propagate", True)
-    with caplog.at_level(logging.INFO, "glue_tasks"):
-        run = trained(max_length=8, train_on_all=True, max_train_steps=1)
+def test_the_user_is_told_how_many_texts_were_cut_short(
+    trained,
+    reviews,
+):
+    run = trained(max_length=8, train_on_all=True, max_train_steps=1)
     longer = sum(len(line.split()) + 2 > 8 for line in Path(reviews).read_text().splitlines()[1:])
-    assert f"Cut short at 8 tokens: {longer} train" in caplog.text
+    assert f"Cut short at 8 tokens: {longer} train" in (run.folder / "README.md").read_text().replace(
+        "\\", ""
+    )
     assert load_model(run)[1].model_max_length == 8
 
 
 @pytest.mark.parametrize("task", ["mrpc", "rte", "cola", "qnli", "stsb"])
-def test_each_glue_task_trains_and_reports_glues_metrics(trained, shared_data, task):
+def test_each_glue_task_trains_and_reports_glues_metrics(trained, letters, shared_data, task):
     own = dict.fromkeys(("train_file", "text_column_names", "label_column_name"))
     small = dict(max_train_samples=32, max_eval_samples=32, max_train_steps=2)
-    run = trained(**own, **small, task_name=task, data_dir=shared_data / "glue")
+    run = trained(**own, **small, model_name_or_path=letters, task_name=task, data_dir=shared_data / "glue")
     names = {"mrpc": ["accuracy", "f1"], "cola": ["matthews_correlation"], "stsb": ["pearson", "spearmanr"]}
     assert list(run.results["metrics"]) == names.get(task, ["accuracy"])
     assert run.results["settings"]["base"] == "keep"

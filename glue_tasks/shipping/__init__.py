@@ -1,1 +1,0 @@
-"""`brownne predict` and `brownne export`: using a finished run."""
