@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .core import *  # noqa: F403
     from .plugin import *  # noqa: F403
+    from .study.loop import compare as compare
     from .text.estimator import TextClassifier as TextClassifier
     from .text.estimator import TextRegressor as TextRegressor
 
@@ -18,6 +19,7 @@ _NAMES = {
     "core": "BrownianPath BrownianReLU Density ExponentialRectangle Gaussian Langevin LinearRectangle "
     "MinimizeResult brownian_relu minimize nonlocal_derivative nonlocal_gradient nonlocal_taylor",
     "plugin": "AlphaSchedule PatchStatus from_pretrained patch sampling status unpatch",
+    "study.loop": "compare",
     "text.estimator": "TextClassifier TextRegressor",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

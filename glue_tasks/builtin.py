@@ -14,7 +14,7 @@ from brownne_hf.text.data.load import divide, labelled_rows, with_test
 from brownne_hf.text.data.options import DataOptions, FileOptions
 from brownne_hf.text.data.table import Table, open_text
 from brownne_hf.text.objectives import Regression, SingleLabel
-from glue_tasks.tasks import GLUE_DATASET, Task
+from glue_tasks.tasks import DIAGNOSTIC, GLUE_DATASET, Task
 
 _COLA_COLUMNS = ("source", "label", "mark", "sentence")  # its labelled files have no header
 
@@ -66,6 +66,8 @@ def open_for_task(task: Task | None, file: str, options: FileOptions) -> Table:
 
 def _find_split(task: Task, split: str, data_dir: Path) -> Table:
     tsv = split.replace("validation", "dev") + ".tsv"
+    if task is DIAGNOSTIC:
+        tsv = "diagnostic.tsv"
     for folder in (data_dir / task.folder, data_dir / task.name, data_dir):
         if (path := folder / tsv).is_file():
             return open_table(path, FileOptions(column_names=_missing_header(task, path)))

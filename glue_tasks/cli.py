@@ -13,13 +13,16 @@ from brownne_hf.console import run_command
 from brownne_hf.text.options import load_options, names_of
 from brownne_hf.text.runs.folder import folder_to_resume, settings_to_resume
 from brownne_hf.text.runs.settings import read_settings
-from glue_tasks.settings import ExportSettings, PredictSettings, TrainSettings
+from glue_tasks.compare_settings import CompareSettings
+from glue_tasks.settings import CheckSettings, ExportSettings, PredictSettings, TrainSettings
 
 # Each is a dataclass of flags, and has a function of the same name in a module of `commands`.
 _COMMANDS: dict[str, Any] = {
     "train": TrainSettings,
+    "compare": CompareSettings,
     "predict": PredictSettings,
     "export": ExportSettings,
+    "check": CheckSettings,
 }
 _FLAGS = {name for kind in _COMMANDS.values() for name in names_of(kind)}
 

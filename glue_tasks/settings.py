@@ -8,7 +8,16 @@ from typing import Any
 from tyro.conf import Positional
 
 from brownne_hf.errors import UserError, setting
-from brownne_hf.text.data.options import Checked, DataOptions, FileOptions, check_rules, require_file
+from brownne_hf.text.data.options import (
+    HUB_OPTIONS,
+    Checked,
+    DataOptions,
+    FileOptions,
+    LabelOptions,
+    check_rules,
+    given,
+    require_file,
+)
 from brownne_hf.text.options import (
     POSITIVE,
     SEED_RULE,
@@ -16,13 +25,14 @@ from brownne_hf.text.options import (
     FolderOptions,
     HardwareOptions,
     check_model_name,
+    names_of,
 )
 from brownne_hf.text.runs.folder import chosen_output, open_run
 from glue_tasks.tasks import TASKS
 
 _NOT_FOR_TASKS = (
-    *("dataset_config_name", "train_split_name", "validation_split_name", "validation_file"),
-    *("validation_fraction", "text_column_names", "label_column_name", "do_regression", "do_classification"),
+    *(*HUB_OPTIONS, "validation_file", "validation_fraction", "text_column_names", "label_column_name"),
+    *("label_column_names", *names_of(LabelOptions)),
 )
 
 
@@ -57,7 +67,7 @@ class TaskOptions(DataOptions):
             raise UserError(f"{' and '.join(sources)} each name the training data. Keep one of them.")
         check_rules(self, {"task_name": (TASKS.__contains__, f"one of {', '.join(TASKS)}")})
         for name in _NOT_FOR_TASKS if self.task_name else ():
-            if getattr(self, name) != getattr(DataOptions, name):
+            if given(self, name):
                 raise UserError(f"`{name}` cannot be used with `task_name`. Remove one of them.")
         if self.data_dir is not None and not (self.task_name and TASKS[self.task_name].is_glue):
             raise UserError("`data_dir` needs a GLUE `task_name`. For your own files, use `train_file`.")
@@ -153,3 +163,8 @@ class ExportSettings(_OfARun):
         check_rules(self, {"scale": power, "threads": POSITIVE})
         if self.hub_model_id and not self.push_to_hub:
             raise UserError("`hub_model_id` needs `push_to_hub`. Add it, or leave both out.")
+
+
+@dataclass(kw_only=True, eq=False)
+class CheckSettings(Configured, HardwareOptions):
+    """Check and time the package on this machine's own device. It downloads nothing."""

@@ -5,7 +5,7 @@ import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -17,6 +17,7 @@ from brownne_hf.text.data.memory import data_from_memory, examples_from_memory
 from brownne_hf.text.data.options import LabelOptions, SplitOptions
 from brownne_hf.text.hardware import choose_hardware
 from brownne_hf.text.model.encoding import encode
+from brownne_hf.text.objectives.classes import Classes
 from brownne_hf.text.options import (
     FitOptions,
     FolderOptions,
@@ -32,6 +33,9 @@ from brownne_hf.text.runs.folder import chosen_output, open_run, run_output
 from brownne_hf.text.runs.trained import Trained, load_run, save_run
 from brownne_hf.text.train import prepare, train, train_into
 from brownne_hf.text.training.fit import Reporting
+
+if TYPE_CHECKING:
+    from brownne_hf.study.report import StudyResult
 
 Place = str | os.PathLike[str]
 
@@ -64,9 +68,19 @@ class _TextEstimator(BaseEstimator, _Options):
                 train_into(job, output, options, reporting) if output else train(job, reporting)
             )
 
-    def compare(self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None, **search: Any) -> Any:
-        """Find out whether the noise helps, as `brownne compare` does. `search` takes its other flags."""
-        raise NotImplementedError
+    def compare(
+        self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None, **flags: Any
+    ) -> "StudyResult":
+        """Find out whether the noise helps, as `brownne compare` does. `flags` takes that command's flags.
+
+        The estimator's own patch is left to the search. Files are kept only if `flags` has an `output_dir`.
+        """
+        from brownne_hf.text.comparison.study import compare_estimator
+
+        def load(options: Any) -> tuple[Data, Recipe]:
+            return self._data(X, y, options, validation)[0], Recipe()
+
+        return compare_estimator(type(self).__name__, self.get_params(), flags, load)
 
     def save(self, output_dir: Place, *, overwrite_output_dir: bool = False) -> Path:
         """Write the run folder that the commands read."""
@@ -145,7 +159,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         """Labels in the form that `fit` was given."""
         outputs, schema = self._outputs(X), self.trained_.schema
         predicted = schema.objective.decode(outputs)
-        return self.classes_[predicted]
+        return schema.objective.as_given(predicted, self.classes_, in_columns=bool(schema.label_columns))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         outputs = self._outputs(X)
@@ -153,7 +167,9 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; or micro-F1, where a row can have several labels."""
-        return super().score(X, y, sample_weight)
+        predicted, objective = self.predict(X), self.trained_.schema.objective
+        assert isinstance(objective, Classes)
+        return float(objective.agreement(y, predicted, sample_weight))
 
     def _keep(self, trained: Trained) -> Self:
         names = trained.schema.objective.names

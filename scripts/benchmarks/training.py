@@ -3,20 +3,19 @@
     python scripts/benchmarks/training.py train --data_dir glue --tasks mrpc rte
     python scripts/benchmarks/training.py predict --data_dir glue
 
-Other flags are those of `brownne train`, such as --model_name_or_path or --mixed_precision.
+Other flags are those of `brownne train`, such as --model_name_or_path or --lora_target_modules.
 
     default  fp32, each batch padded to its longest row
     bf16     the same under autocast
-    tuned    frozen weights in bf16, batches grouped by length, fused AdamW
+    tuned    frozen weights in the precision that we use, batches grouped by length, fused AdamW
     floor    nothing but the frozen matrix products, on real tokens, at the rate of a large cached one
 
 Ours is patched and the others are not. Each has its own process, and they take turns step by step. Speeds
 are real tokens a second. Memory is the peak resident set, as Linux reports it; ours and default also take
-the epoch's largest batch. With --mixed_precision no, all of them run in fp32.
+the epoch's largest batch. Where we run in fp32, so do the others.
 """
 
 import argparse
-import functools
 import multiprocessing
 import resource
 import time
@@ -27,22 +26,18 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from peft import get_peft_model
-from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from brownne_hf.fast.projection import PackedProjection, Projection
+from brownne_hf.fast.weights import freeze
+from brownne_hf.text.checking.timing import grouped_batches, stock_trainer
 from brownne_hf.text.data.examples import Examples
-from brownne_hf.text.data.load import load_data
-from brownne_hf.text.hardware import start_hardware
-from brownne_hf.text.model.adapter import new_config
-from brownne_hf.text.model.build import DEFAULT_MODEL, build_model
-from brownne_hf.text.model.classifier import prepare_classifier
+from brownne_hf.text.hardware import choose_hardware
 from brownne_hf.text.model.encoding import encode
-from brownne_hf.text.options import TrainSettings
-from brownne_hf.text.training.command import start_accelerator
+from brownne_hf.text.train import prepare
 from brownne_hf.text.training.learner import Learner
-from brownne_hf.text.training.recipe import choose_recipe
 from glue_tasks.cli import parse
+from glue_tasks.launch import start_alone
+from glue_tasks.settings import TrainSettings
+from glue_tasks.source import load_source
 
 Work = Callable[[int], int]
 """Does the k-th batch, and returns its real tokens."""
@@ -52,93 +47,89 @@ Work = Callable[[int], int]
 class Bench:
     settings: TrainSettings
     steps: int
+    is_ours: bool
 
     def __post_init__(self) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.name = self.settings.model_name_or_path or DEFAULT_MODEL
-        self.hardware = start_hardware(self.settings)
-        self.data = load_data(self.settings, self.settings.seed)
-        self.labels: Any = self.data.train.labels
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.name)
-        self.tokenizer.model_max_length = self.settings.max_length or 128
-        self.encoded = encode(self.data.train, self.tokenizer)
-        self.recipe = choose_recipe(self.settings, len(self.encoded), 1)[0]
+        hardware = (start_alone if self.is_ours else choose_hardware)(self.settings)
+        torch.set_num_threads(hardware.threads)
+        job = prepare(self.settings, *load_source(self.settings, self.settings.seed), hardware)
+        self.device, self.dtype = hardware.device, hardware.dtype(fast=True)
+        self.name, self.plan, self.data, self.encoded = (
+            job.base_name,
+            job.plan,
+            job.data,
+            job.encoded["train"],
+        )
+        self.labels: Any = job.data.train.labels
+        self.tokenizer = job.trainee.network.tokenizer
+        layers = job.trainee.network.bare.base_model.named_parameters()
+        self.frozen = sum(
+            w.numel() for n, w in layers if w.ndim == 2 and "embed" not in n and not w.requires_grad
+        )
+        if self.is_ours:  # The others' memory must not count our model.
+            self.trainee = job.trainee
+            self.trainee.reset(self.plan)
 
     def load_stock(self, dtype: torch.dtype) -> Any:
-        outputs = len(self.data.schema.label_names or "1")
-        model_class = transformers.AutoModelForSequenceClassification
-        return model_class.from_pretrained(self.name, num_labels=outputs, dtype=dtype).to(
-            self.hardware.device
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            self.name,
+            num_labels=len(self.data.schema.objective.names),
+            pad_token_id=self.tokenizer.pad_token_id,
+            ignore_mismatched_sizes=True,
+            dtype=dtype,
+            use_kernels=False,
         )
-
-    @functools.cached_property
-    def classifier(self) -> Any:
-        model = build_model(self.settings, self.data.schema, self.labels).model
-        return prepare_classifier(model, self.hardware, self.settings)
+        return model.to(self.device)
 
     def ours(self) -> Work:
-        accelerator = start_accelerator(self.hardware)
-        learner = Learner(self.classifier, self.encoded, self.labels, self.recipe, self.settings, accelerator)
+        learner = Learner(self.trainee, self.plan, self.encoded, self.labels)
         return lambda step: learner.step(step).tokens
 
     def stock(self, kind: str) -> Work:
-        device, tuned = self.hardware.device, kind == "tuned"
-        model = self.load_stock(self.hardware.dtype if tuned else torch.float32)
-        model = get_peft_model(model, new_config(model, self.settings)).train()
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
-        for weight in weights:
-            weight.data = weight.data.float()
-        optimizer = torch.optim.AdamW(weights, 4e-4, fused=tuned)
-        rows_of = self.grouped_batches(self.steps).__getitem__ if tuned else self.recipe.rows_of
-        lower = kind != "default" and self.hardware.dtype != torch.float32
+        tuned, dtype = kind == "tuned", torch.float32 if kind == "default" else self.dtype
+        model = self.load_stock(dtype if tuned else torch.float32)
+        step = stock_trainer(model, self.plan, self.encoded, self.labels, dtype, fused=tuned)
+        lengths, schedule = self.encoded.lengths(), self.plan.schedule
+        grouped = sorted(
+            grouped_batches(self.encoded, schedule.batch_size), key=lambda rows: lengths[rows].sum()
+        )
 
-        def work(step: int) -> int:
-            rows = rows_of(step)
-            with torch.autocast(device.type, torch.bfloat16, enabled=lower):
-                labels = torch.from_numpy(self.labels[rows]).to(device)
-                loss = model(**self.encoded.batch(rows, device), labels=labels).loss
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            loss.item()
-            return int(self.encoded.lengths(rows).sum())
+        def work(index: int) -> int:
+            # An even sample of the grouped batches, from short to long.
+            rows = (
+                grouped[int((index + 0.5) / self.steps * len(grouped))] if tuned else schedule.rows_of(index)
+            )
+            step(rows)
+            return int(lengths[rows].sum())
 
         return work
 
-    def grouped_batches(self, count: int) -> list[np.ndarray]:
-        """An even sample, from short to long, of the batches of Trainer's length-grouped sampler."""
-        lengths, size = self.encoded.lengths(), self.recipe.batch_size
-        order = get_length_grouped_indices(lengths.tolist(), size, generator=torch.Generator().manual_seed(0))
-        batches = sorted(np.split(order, range(size, len(order), size)), key=lambda rows: lengths[rows].sum())
-        return [batches[int((k + 0.5) / count * len(batches))] for k in range(count)]
-
     def largest_step(self, padded: bool) -> int:
         """The step of the first epoch that needs the most memory."""
-        batches = [self.encoded.lengths(self.recipe.rows_of(k)) for k in range(self.recipe.steps_per_epoch)]
+        schedule = self.plan.schedule
+        batches = [self.encoded.lengths(schedule.rows_of(k)) for k in range(schedule.steps_per_epoch)]
         return int(np.argmax([len(batch) * batch.max() if padded else batch.sum() for batch in batches]))
 
     def floor(self, passes: int) -> Work:
         """A token costs two operations a frozen weight in each pass. A sample product sets the rate."""
-        dtype, device = self.hardware.dtype, self.hardware.device
-        named = self.classifier.model.named_parameters()
-        weights = sum(
-            w.numel() for name, w in named if ".layer." in name and w.ndim == 2 and not w.requires_grad
-        )
-        packed = device.type == "cpu" and PackedProjection.is_available(dtype)
-        product = (PackedProjection if packed else Projection)([torch.nn.Linear(1024, 1024)], dtype, device)
-        x = torch.randn(2048, 1024).to(device, dtype)
+        product = freeze([torch.nn.Linear(1024, 1024)], self.dtype, self.device).product
+        x = torch.randn(2048, 1024).to(self.device, self.dtype)
 
         def work(_: int) -> int:
             for _ in range(20):
                 out = product(x)
             out[0, 0].item()
-            return round(20 * x.numel() * 1024 / (passes * weights))
+            return round(20 * x.numel() * 1024 / (passes * self.frozen))
 
         return work
 
     def our_prediction(self) -> Work:
-        return self.predicting(lambda examples: self.classifier.logits(encode(examples, self.tokenizer)))
+        self.trainee.network.model.eval()
+        return self.predicting(
+            lambda examples: self.trainee.network.outputs(encode(examples, self.tokenizer))
+        )
 
     def pipeline(self, dtype: torch.dtype) -> Work:
         pipeline = transformers.pipeline(
@@ -183,7 +174,7 @@ CONTENDERS: dict[str, dict[str, Callable[[Bench], Work]]] = {
 def contend(pipe: Any, job: str, name: str, settings: TrainSettings, steps: int) -> None:
     """One contender's process: warm up, take each step when told, and report the peak memory."""
     pipe.recv()
-    bench = Bench(settings, steps)
+    bench = Bench(settings, steps, name == "ours")
     work = CONTENDERS[job][name](bench)
     # oneDNN generates code for each new shape. A long run has met them all; fp32 does not use it.
     for step in range(1 if name in ("default", "pipeline") else steps):
@@ -203,14 +194,13 @@ def contend(pipe: Any, job: str, name: str, settings: TrainSettings, steps: int)
     pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def race(job: str, settings: TrainSettings, steps: int) -> Iterator[str]:
-    pipes = {}
-    for name in CONTENDERS[job]:
-        if not (settings.mixed_precision == "no" and "bf16" in name):
-            pipes[name], theirs = multiprocessing.Pipe()
-            multiprocessing.Process(
-                target=contend, args=(theirs, job, name, settings, steps), daemon=True
-            ).start()
+def race(job: str, names: list[str], settings: TrainSettings, steps: int) -> Iterator[str]:
+    pipes, processes = {}, multiprocessing.get_context("spawn")
+    in_fp32 = choose_hardware(settings).dtype(fast=True) == torch.float32
+    for name in ("ours", *(names or list(CONTENDERS[job])[1:])):
+        if not (in_fp32 and "bf16" in name):
+            pipes[name], theirs = processes.Pipe()
+            processes.Process(target=contend, args=(theirs, job, name, settings, steps), daemon=True).start()
             theirs.close()
 
     def turn() -> list[Any]:
@@ -234,10 +224,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=CONTENDERS)
     parser.add_argument("--tasks", nargs="+", default=["mrpc", "rte", "cola", "stsb", "qnli"])
+    parser.add_argument("--beside", nargs="+", default=[], help="only these others, such as tuned")
     parser.add_argument("--steps", type=int, default=6)
     options, flags = parser.parse_known_args()
     for task in options.tasks:
-        for line in race(options.job, replace(parse("train", flags), task_name=task), options.steps):
+        for line in race(
+            options.job, options.beside, replace(parse("train", flags), task_name=task), options.steps
+        ):
             print(line, flush=True)
 
 

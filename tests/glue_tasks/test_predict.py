@@ -174,7 +174,7 @@ def test_a_submission_has_the_leaderboards_name_and_labels(
     labelled = [f"{pair}\t{labels[n % 2]}" for n, pair in enumerate(pairs)]
     for split in ("train", "dev", "dev_matched", "dev_mismatched"):
         (tmp_path / f"{split}.tsv").write_text("\n".join(["index\tsentence1\tsentence2\tlabel", *labelled]))
-    for split in ("test", "test_mismatched"):
+    for split in ("test", "test_mismatched", "diagnostic"):
         (tmp_path / f"{split}.tsv").write_text("\n".join(["index\tsentence1\tsentence2", *pairs]))
     own = dict.fromkeys(("train_file", "text_column_names", "label_column_name"))
     run = trained(task_name=task, data_dir=tmp_path, learning_rate=1e-4, **own)

@@ -39,11 +39,11 @@ def tagged(frame):
 
 
 @pytest.mark.parametrize(
-    ("keywords", "flags"), [({}, {"train_on_all": True}), ({"validation_fraction": 0.3},) * 2]
+    ("keywords", "same"), [({}, {"train_on_all": True}), ({"validation_fraction": 0.3},) * 2]
 )
-def test_the_estimator_and_the_command_give_the_same_weights(frame, quick, trained, keywords, flags):
+def test_the_estimator_and_the_command_give_the_same_weights(frame, quick, trained, keywords, same):
     model = TextClassifier(**quick, **keywords, layers=[0, 2], alpha=0.1, seed=3).fit(frame.text, frame.label)
-    run = trained(**flags, layers=[0, 2], alpha=0.1, seed=3)
+    run = trained(**same, layers=[0, 2], alpha=0.1, seed=3)
     weights = [load_file(folder / "adapter_model.safetensors") for folder in (model.save("own"), run.folder)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert model.results_["metrics"] == run.results["metrics"]

@@ -109,6 +109,10 @@ class Objective(ABC):
     def columns(self, outputs: np.ndarray, labels: np.ndarray | None = None) -> dict[str, list[Any]]:
         """What a prediction file adds to each row, `prediction` first."""
 
+    def as_given(self, labels: np.ndarray, values: np.ndarray | None, *, in_columns: bool) -> Any:
+        """For Python: in the form that the training labels had. `values` are the user's own for `names`."""
+        return labels
+
     def rows_by_class(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         """The positions of each class's rows, where there are classes."""
         return {}
@@ -119,7 +123,7 @@ class Objective(ABC):
 
     def breakdown(self, labels: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
         """Where the errors lie, as JSON: `classes` and `confused`, where there are such."""
-        return {"classes": {}, "confused": []}
+        return {"classes": {}}
 
     def scale(self, labels: np.ndarray) -> tuple[float, float]:
         """The centre and spread by which labels are standardised for training."""

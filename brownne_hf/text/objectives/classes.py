@@ -24,6 +24,10 @@ class Classes(Objective):
     def confidence(self, probabilities: np.ndarray) -> np.ndarray:
         """How sure the model is of each row's prediction."""
 
+    @abstractmethod
+    def agreement(self, true: Any, predicted: Any, weights: Any) -> float:
+        """The estimator's `score`, on labels as `as_given` returns them. Some may be new to the model."""
+
     def class_reader(self, column: LabelColumn) -> Callable[[str], int | None]:
         """A function from one class, as this column writes it, to its position in `names`."""
         exact = {name: index for index, name in enumerate(self.names)}
@@ -63,7 +67,7 @@ class Classes(Objective):
             name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "rows": int(rows)}
             for name, precision, recall, f1, rows in zip(self.names, *columns, strict=True)
         }
-        return {"classes": classes, "confused": []}
+        return {"classes": classes}
 
 
 def merge_spellings(column: LabelColumn, counts: Counter[str]) -> tuple[tuple[str, ...], list[str]]:

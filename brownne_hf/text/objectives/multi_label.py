@@ -144,6 +144,19 @@ class MultiLabel(Classes):
     def spell(self, labels: np.ndarray) -> list[Any]:
         return [list(compress(self.names, row)) for row in labels.tolist()]
 
+    def as_given(self, labels: np.ndarray, values: Any, *, in_columns: bool) -> Any:
+        if in_columns or self.vectors:
+            return labels.astype(int)
+        return [values[row].tolist() for row in labels.astype(bool)]
+
+    def agreement(self, true: Any, predicted: Any, weights: Any) -> float:
+        from sklearn.preprocessing import MultiLabelBinarizer
+
+        if isinstance(predicted, list):
+            true = [_items(row, self.separator) if isinstance(row, str) else row for row in true]
+            true, predicted = np.split(MultiLabelBinarizer().fit_transform([*true, *predicted]), [len(true)])
+        return scikit_metric("f1_score", average="micro", sample_weight=weights).score(true, predicted)
+
     def rows_by_class(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.names, map(np.flatnonzero, labels.T), strict=True))
 

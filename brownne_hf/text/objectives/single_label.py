@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _FEW_CLASSES = 20
-_MOST_CONFUSED = 20
 
 
 class SingleLabel(Classes):
@@ -101,6 +100,12 @@ class SingleLabel(Classes):
     def spell(self, labels: np.ndarray) -> list[Any]:
         return [self.names[index] for index in labels.tolist()]
 
+    def as_given(self, labels: np.ndarray, values: Any, *, in_columns: bool) -> np.ndarray:
+        return values[labels]
+
+    def agreement(self, true: Any, predicted: Any, weights: Any) -> float:
+        return scikit_metric("accuracy_score", sample_weight=weights).score(true, predicted)
+
     def rows_by_class(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         ends = np.bincount(labels, minlength=len(self.names)).cumsum()
         return dict(zip(self.names, np.split(np.argsort(labels, kind="stable"), ends[:-1]), strict=True))
@@ -114,8 +119,7 @@ class SingleLabel(Classes):
         wrong = labels != predicted
         pairs = Counter(sorted(zip(self.spell(labels[wrong]), self.spell(predicted[wrong]), strict=True)))
         confused = [
-            {"true": true, "predicted": answer, "rows": rows}
-            for (true, answer), rows in pairs.most_common(_MOST_CONFUSED)
+            {"true": true, "predicted": answer, "rows": rows} for (true, answer), rows in pairs.most_common()
         ]
         return super().breakdown(labels, predicted) | {"confused": confused}
 

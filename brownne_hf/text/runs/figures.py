@@ -19,7 +19,7 @@ def draw_figures(folder: Path, results: dict[str, Any]) -> list[str]:
     """Returns the files' names."""
     scores: dict[str, Any] = next(iter(results["splits"].values()), {})
     figures = {CURVE: _learning_curve(results, scores)}
-    if scores.get("classes") and "confused" in scores:
+    if "confused" in scores:
         figures[CONFUSION] = _confusion(scores)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -1,0 +1,1 @@
+"""What `brownne check` runs on a machine's own device. The tests run the same checks."""
