@@ -1,76 +1,51 @@
-"""What a study is given: settings to try, a plan, metrics, and a workload that trains and predicts."""
+"""What a study is given: a design that says what to try, and a workload that trains and predicts."""
 
-import re
-from collections.abc import Callable, Sequence
+import math
+import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from ..core.checks import check_positive, check_whole
-from .splits import Rows, Split
-
-_MOST = 100
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What differs between the arms of a study. `Setting()` is the unpatched baseline."""
-
-    layers: tuple[str, ...] = ()
-    """Layer numbers, or "all"."""
-    alpha: float = 0.0
-    n: int = 0
-    base: Literal["relu", "keep"] = "keep"
-    dropout: float | None = None
-    """None leaves the baseline's rate."""
-
-    def without_noise(self) -> "Setting":
-        """The swap to ReLU alone; where nothing is swapped, that is the baseline."""
-        return Setting(self.layers, base="relu") if self.base == "relu" else Setting()
-
-    def __str__(self) -> str:
-        parts = [
-            self.layers and f"layers {' '.join(self.layers)}",
-            self.base == "relu" and "swapped to ReLU",
-            self.alpha and f"alpha {self.alpha:g}, n {self.n}",
-            self.dropout is not None and f"dropout {self.dropout:g}",
-        ]
-        return ", ".join(str(part) for part in parts if part) or "unpatched"
+from ..errors import UserError, setting
+from .arms import MOST_VALUES, SHORTER, Arm, Candidate, check_values
+from .splits import Split, StudyRows
 
 
 @dataclass(frozen=True)
-class Plan:
+class Design:
     """What to search, and how hard. The map of layers by alphas uses the first of `ns` and of `bases`."""
 
     layers: tuple[tuple[str, ...], ...]
     alphas: tuple[float, ...]
     ns: tuple[int, ...]
     bases: tuple[Literal["relu", "keep"], ...]
-    dropouts: tuple[float, ...]
+    controls: tuple[Arm, ...]
     screening_share: float
-    """The share of the training steps after which poor settings are dropped."""
+    """The share of the training steps after which poor candidates are dropped."""
     seeds: int
     """For each arm of the confirmation; under cross-validation, also the number of folds."""
     seed: int
     """Divides the rows, and is the confirmation's first seed."""
+    same_train_rows: bool = False
+    forecast: bool = True
+    """Whether to spend a trial or two on foreseeing the interval."""
 
     def __post_init__(self) -> None:
-        check_whole("--seeds", self.seeds, 2, _MOST)
+        object.__setattr__(self, "controls", tuple(arm for arm in self.controls if arm.candidates))
+        if not _is_whole(self.seeds, 2, MOST_VALUES):
+            raise UserError(f"{setting('seeds', self.seeds)}: it must be from 2 to {MOST_VALUES}.")
         if not 0 < self.screening_share <= 1:
-            raise ValueError(f"--screening_share={self.screening_share}: it must be above 0 and at most 1.")
-        lists = {"layers": self.layers, "alphas": self.alphas, "n": self.ns, "dropouts": self.dropouts}
-        for name, values in lists.items():
-            if not 0 < len(set(values)) == len(values) <= _MOST:
-                raise ValueError(
-                    f"--search_{name}={values}: give 1 to {_MOST} distinct values, besides the baseline's."
-                )
-        for alpha in self.alphas:
-            check_positive("--search_alphas", alpha)
-        for n in self.ns:
-            check_whole("--search_n", n, 0, 100)
-        if not all(0 <= rate < 1 for rate in self.dropouts):
-            raise ValueError(f"--search_dropouts={self.dropouts}: each must be at least 0 and below 1.")
+            asked = setting("screening_share", self.screening_share)
+            raise UserError(f"{asked}: it must be above 0 and at most 1.")
+        check_values("search_alphas", self.alphas, lambda alpha: 0 < alpha < math.inf, "above 0")
+        check_values("search_n", self.ns, lambda n: _is_whole(n, 0, 100), "a whole number from 0 to 100")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        controls = {arm.name: [candidate.value for candidate in arm.candidates] for arm in self.controls}
+        return {name: v for name, v in vars(self).items() if name != "forecast"} | {"controls": controls}
 
     def confirmation_seed(self, index: int) -> int:
         return (self.seed + index) % 2**32
@@ -79,13 +54,17 @@ class Plan:
         return self.confirmation_seed(self.seeds + index)
 
 
+def _is_whole(value: Any, least: int, most: int) -> bool:
+    return isinstance(value, numbers.Integral) and least <= int(value) <= most
+
+
 @dataclass(frozen=True)
-class Metric:
+class Measure:
+    """A metric by name, on whatever the workload predicts."""
+
     name: str
     score: Callable[[np.ndarray, np.ndarray], float]
     """From labels and predictions."""
-    row_spread: float = 0.35
-    """For the forecast only: two runs' scores on N rows differ by roughly this over sqrt(N)."""
     lower_is_better: bool = False
 
     @property
@@ -97,42 +76,47 @@ class Metric:
 class Trial:
     """One training. Trials with one seed and split must share their initial weights and batch order."""
 
-    setting: Setting
+    candidate: Candidate
     seed: int
     split: Split
-    share: float = 1.0
-    """Of the full number of training steps."""
+    screening: float = 1.0
+    """Below 1, a short run that stands in for the full one."""
+
+    @property
+    def share(self) -> float:
+        """Of the full number of training steps."""
+        return self.screening * self.candidate.get(SHORTER, 1.0)
 
 
 @dataclass(frozen=True)
 class Workload:
     title: str
-    rows: Rows
-    metrics: tuple[Metric, ...]
+    rows: StudyRows
+    measures: tuple[Measure, ...]
     """The first decides."""
     predict: Callable[[Trial], np.ndarray | None]
     """Train on the split's `train` rows and predict its `scored` rows; None if the training diverges."""
     seconds: Callable[[Trial], float]
     """An estimate of what `predict` will take."""
-    command: Callable[[Setting], str]
-    """The command line that trains a model with a setting."""
+    command: Callable[[Candidate], str]
+    """How the user trains a model with a candidate."""
     identity: dict[str, Any]
     """All else that decides the predictions, as JSON. A study resumes only if this is unchanged."""
-    early_metric: Metric | None = None
-    """Judges short runs, where the deciding metric is too coarse: they may all still answer one class."""
+    early_measure: Measure | None = None
+    """Judges short runs, where the deciding one is too coarse: they may all still answer one class."""
+    constant_score: Callable[[Split], float] | None = None
+    """The deciding score of an answer that ignores the input."""
+    ruined: Callable[[np.ndarray], np.ndarray] = np.zeros_like
+    """The predictions that stand for a diverged run, from the baseline's."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the report."""
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """Puts the identity that a study of format 1 stored in today's terms."""
 
-    def metric_of(self, trial: Trial) -> Metric:
-        return self.early_metric if self.early_metric and trial.share < 1 else self.metrics[0]
+    def measure_of(self, trial: Trial) -> Measure:
+        return self.early_measure if self.early_measure and trial.screening < 1 else self.measures[0]
 
     def score(self, trial: Trial, predictions: np.ndarray | None) -> float | None:
         if predictions is None:
             return None
-        return float(self.metric_of(trial).score(self.rows.labels[trial.split.scored], predictions))
-
-
-def parse_layer_sets(words: Sequence[str]) -> tuple[tuple[str, ...], ...]:
-    """`3 7,10 all` names three sets."""
-    for word in words:
-        if not re.fullmatch(r"all|-?[0-9]+(,-?[0-9]+)*", word):
-            raise ValueError(f"--search_layers {word}: write each set as in `3 7,10 all`.")
-    return tuple(tuple(word.split(",")) for word in words)
+        return float(self.measure_of(trial).score(self.rows.labels[trial.split.scored], predictions))

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .results import ARM_NAMES, distinct_arms
+from .arms import title_of
+from .results import distinct_arms
 
 
 def draw_map(results: dict[str, Any]) -> Figure:
-    plan, screened = results["settings"], results["map"]
-    layers, alphas = plan["layers"], plan["alphas"]
+    design, screened = results["settings"], results["map"]
+    layers, alphas = design["layers"], design["alphas"]
     gains = np.array(screened["scores"], dtype=float).reshape(len(layers), -1) - screened["baseline"]
     # One ruined setting would wash out the colours of the rest.
     limit = np.quantile(np.abs(np.nan_to_num(gains)), 0.75) * 1.5 or 1.0
@@ -27,7 +28,8 @@ def draw_map(results: dict[str, Any]) -> Figure:
     axes.set(xlabel="alpha", ylabel="layers")
     axes.set_title(
         f"{screened['metric_name']} minus the baseline's, on the search's rows (blue is better)\n"
-        f"one seed, {plan['screening_share']:.0%} of the steps, n {plan['ns'][0]}, base {plan['bases'][0]}",
+        f"one seed, {design['screening_share']:.0%} of the steps, "
+        f"n {design['ns'][0]}, base {design['bases'][0]}",
         fontsize=10,
     )
     figure.colorbar(image, extend="both")
@@ -36,7 +38,7 @@ def draw_map(results: dict[str, Any]) -> Figure:
 
 def draw_seeds(results: dict[str, Any]) -> Figure:
     arms, name = distinct_arms(results), results["metric_name"]
-    labels = [ARM_NAMES[arm].removeprefix("the ") for arm in arms]
+    labels = [title_of(arm).removeprefix("the ").replace(" ", "\n", 1) for arm in arms]
     by_seed = np.array([own["by_seed"] for own in arms.values()])
 
     figure = Figure(figsize=(10, 3.8), dpi=120, layout="constrained")

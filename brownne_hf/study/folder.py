@@ -10,16 +10,19 @@ import os
 import time
 import zipfile
 import zlib
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..writing import replacing, write_record
+from ..errors import UserError, setting
+from ..records import dump_record, first_difference
+from ..writing import FolderKind, OutputFolder, replacing, write_file
 from .design import Trial
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 STUDY = "study.json"
 TRIALS = "trials"
@@ -27,6 +30,9 @@ RESULTS = "results.json"
 REPORT = "report.md"
 MAP = "map.png"
 SEEDS = "seeds.png"
+
+_STUDY = FolderKind("a study", STUDY, "screening_share", FORMAT_VERSION, ())
+_REPORT = FolderKind("a study's report", RESULTS, "verdict", FORMAT_VERSION, (REPORT, MAP, SEEDS))
 
 _POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 600
@@ -45,40 +51,50 @@ class Team:
         return cls(int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1")))
 
 
-def fingerprint(record: Any) -> str:
+def short_hash(record: Any) -> str:
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def claim(folder: Path, identity: dict[str, Any], team: Team) -> None:
+def read_study(folder: Path | None) -> dict[str, Any] | None:
+    """What the study in `folder` is, or None where one may start."""
+    if folder is None:
+        return None
+    # Listed first, because another process may start the study at any moment.
+    taken = folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*"))
+    if (folder / STUDY).exists():
+        return _STUDY.read(folder)
+    if taken:
+        place = setting("output_dir", str(folder))
+        raise UserError(f"{place} is neither a study nor an empty folder. Name another.")
+    return None
+
+
+def report_output(folder: Path) -> OutputFolder:
+    return OutputFolder(folder, _REPORT, overwrite=True)
+
+
+def claim(
+    folder: Path, identity: dict[str, Any], team: Team, upgrade: Callable[[dict[str, Any]], dict[str, Any]]
+) -> None:
     """Start a study in a new or empty folder, or check that the folder holds this very study."""
-    path = folder / STUDY
-    if team.rank == 0 and not path.exists():
-        if folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*")):
-            raise ValueError(f"{folder} is neither a study nor an empty folder. Name another --output_dir.")
-        folder.mkdir(parents=True, exist_ok=True)
-        write_record(path, FORMAT_VERSION, identity)
-    if not _appears(path, _PATIENCE_SECONDS):
-        raise ValueError(f"{path} did not appear. Every process must see the same --output_dir.")
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} is damaged ({error}). Name another --output_dir.") from error
-    if (version := stored.get("format_version")) != FORMAT_VERSION:
-        raise ValueError(
-            f"{path} is in format {version}, and this brownne_hf reads {FORMAT_VERSION}. "
-            "Upgrade brownne-hf, or name another --output_dir."
+    if team.rank == 0:
+        if read_study(folder) is None:
+            write_file(folder / STUDY, dump_record(FORMAT_VERSION, identity))
+        report_output(folder).check()
+    if not _appears(folder / STUDY, _PATIENCE_SECONDS):
+        raise UserError(f"{folder / STUDY} did not appear. Every process must see the same `output_dir`.")
+    stored = _STUDY.read(folder)
+    if stored["format_version"] == 1:
+        stored = upgrade(stored) | {"controls": {"dropout": stored["dropouts"]}}
+    if difference := first_difference(stored, identity):
+        raise UserError(
+            f"{folder} holds a study with {difference}. A study resumes with the data and settings that it "
+            "began with. Name another `output_dir`."
         )
-    for name, value in json.loads(json.dumps(identity)).items():
-        if stored.get(name, value) != value:
-            raise ValueError(
-                f"{folder} holds a study with {name} = {stored[name]}, and now it is {value}. "
-                "A study resumes with the data and settings that it began with. Name another --output_dir."
-            )
-    (folder / TRIALS).mkdir(exist_ok=True)
 
 
 def trial_file(folder: Path, trial: Trial) -> Path:
-    key = fingerprint([asdict(trial.setting), trial.share])
+    key = short_hash([trial.candidate.record, trial.screening])
     return folder / TRIALS / f"{trial.split.name}-seed{trial.seed}-{key}.npz"
 
 
@@ -99,7 +115,7 @@ def load_trial(path: Path) -> np.ndarray | None:
         with path.open("rb") as file, np.load(file) as arrays:
             return arrays.get("predictions")
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged. Delete it, and that trial will be run again.") from error
+        raise UserError(f"{path} is damaged. Delete it, and that trial will be run again.") from error
 
 
 def _appears(path: Path, seconds: float) -> bool:

@@ -1,36 +1,71 @@
-"""Writes a study's results as results.json, and as report.md with its figures."""
+"""A study's results for people: as an object, and as report.md with its figures."""
 
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..writing import plain, table, write_record
+from ..markdown import plain, table
+from .arms import title_of
 from .figures import draw_map, draw_seeds
-from .folder import FORMAT_VERSION, MAP, REPORT, RESULTS, SEEDS
-from .results import ARM_NAMES, describe_comparison, distinct_arms
+from .folder import MAP, REPORT, SEEDS, report_output
+from .results import distinct_arms, in_figures
+from .statistics import Verdict
+
+
+@dataclass(frozen=True, repr=False)
+class StudyResult:
+    """What a study found. It prints as its summary, and a notebook adds the table of arms."""
+
+    verdict: Verdict
+    difference: float
+    """Brownian minus baseline."""
+    interval: tuple[float, float]
+    recommended: str
+    """The name of the arm to train."""
+    command: str
+    """How to train it."""
+    warnings: list[str]
+    results: dict[str, Any]
+    """All of results.json."""
+
+    def __repr__(self) -> str:
+        *findings, advice = self.results["summary"]
+        return "\n".join([*findings, *self.warnings, advice, textwrap.indent(self.command, "  ")])
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join([*_verdict(self.results), _arms_table(self.results["metric_name"], self.results)])
 
 
 def write_report(folder: Path, results: dict[str, Any]) -> None:
-    """results.json is written last, so a folder that has it holds a whole study."""
-    draw_map(results).savefig(folder / MAP)
-    draw_seeds(results).savefig(folder / SEEDS)
-    (folder / REPORT).write_text("\n\n".join(_paragraphs(results)) + "\n", encoding="utf-8")
-    write_record(folder / RESULTS, FORMAT_VERSION, results)
+    with report_output(folder).writing() as (scratch, record):
+        draw_map(results).savefig(scratch / MAP)
+        draw_seeds(results).savefig(scratch / SEEDS)
+        (scratch / REPORT).write_text("\n\n".join(_paragraphs(results)) + "\n", encoding="utf-8")
+        record |= results
+
+
+def _verdict(results: dict[str, Any]) -> Iterator[str]:
+    verdict, *details, advice = results["summary"]
+    yield f"**{verdict}** {plain(' '.join(details))}"
+    yield from (f"**Warning.** {plain(warning)}" for warning in results["warnings"])
+    yield plain(advice)
+    # Indented, since a path could hold the backticks that end a fence.
+    yield textwrap.indent(results["command"], "    ")
 
 
 def _paragraphs(results: dict[str, Any]) -> Iterator[str]:
-    verdict, *details, advice = results["summary"]
     yield f"# Does Brownian noise help {plain(results['title'])}?"
-    yield f"**{verdict}** {' '.join(details)}"
-    yield advice
-    # Indented, since a path could hold the backticks that end a fence.
-    yield textwrap.indent(results["command"], "    ")
+    yield from _verdict(results)
+    if results["notes"]:
+        yield "## Notes"
+        yield "\n".join(f"- {plain(note)}" for note in results["notes"])
 
     yield "## Confirmation"
     yield (
         f"{results['method']} Under each seed, all arms have the same rows, initial weights and batch order. "
-        "The intervals allow for both the seeds and the finite number of rows."
+        "The intervals allow for both the seeds and the finite number of scored rows."
     )
     yield f"![The paired seeds]({SEEDS})"
     for name, tables in {results["metric_name"]: results, **results["other_metrics"]}.items():
@@ -51,13 +86,12 @@ def _paragraphs(results: dict[str, Any]) -> Iterator[str]:
 
 
 def _arms_table(name: str, tables: dict[str, Any]) -> str:
-    def cell(comparison: dict[str, Any]) -> str:
-        figures = describe_comparison(comparison["difference"], comparison["interval"])
-        return f"{figures}, {comparison['verdict']}"
+    def cell(contrast: dict[str, Any]) -> str:
+        return f"{in_figures(contrast['difference'], contrast['interval'])}, {contrast['verdict']}"
 
     rows = [
         (
-            ARM_NAMES[arm],
+            title_of(arm),
             own["description"],
             _score(own["score"]),
             "" if arm == "baseline" else cell(own),

@@ -8,7 +8,8 @@ Seeds and rows are crossed random effects, so a mean difference has the variance
 
 The jackknife needs only the metric's value, so it serves metrics that are no mean over rows. Each part is
 widened by its own Student quantile, which keeps the coverage with as few as two seeds; a bootstrap over so
-few is too narrow. Under cross-validation each seed has its own rows, and the same sums apply.
+few is too narrow. A seed's draw of training rows is part of the seed. Under cross-validation each seed also
+scores its own rows, and the same sums apply.
 """
 
 import functools
@@ -20,19 +21,19 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from .design import Metric
+from .design import Measure
 from .splits import Splits
 
 Verdict = Literal["helps", "hurts", "inconclusive"]
 
 _BLOCKS = 40
 
-# For the forecast, in units of a row's spread: the variance that all seeds share, and a seed's deviation.
-_SHARED, _SEED_DEVIATION = 0.05, 0.015
+# For the forecast: the share of a row's variance that all seeds have in common.
+_SHARED = 1 / 3
 
 
 @dataclass(frozen=True)
-class Scores:
+class ArmScores:
     """One arm's scores: by seed, and by seed and by the block of rows that is left out."""
 
     whole: np.ndarray
@@ -40,21 +41,21 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Contrast:
     difference: float
     interval: tuple[float, float]
     verdict: Verdict
 
 
-def score_arm(metric: Metric, labels: Sequence[np.ndarray], predictions: Sequence[np.ndarray]) -> Scores:
+def score_arm(measure: Measure, labels: Sequence[np.ndarray], predictions: Sequence[np.ndarray]) -> ArmScores:
     """`labels` and `predictions` hold an array for each seed."""
     blocks = min(_BLOCKS, *map(len, labels))
     pairs = list(zip(labels, predictions, strict=True))
     left_out = [
-        [metric.score(true[kept], guess[kept]) for kept in _without_each_block(len(true), blocks)]
+        [measure.score(true[kept], guess[kept]) for kept in _without_each_block(len(true), blocks)]
         for true, guess in pairs
     ]
-    return Scores(np.array([metric.score(*pair) for pair in pairs]), np.array(left_out))
+    return ArmScores(np.array([measure.score(*pair) for pair in pairs]), np.array(left_out))
 
 
 @functools.lru_cache(maxsize=2)
@@ -63,12 +64,11 @@ def _without_each_block(rows: int, blocks: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows) % blocks != np.arange(blocks)[:, None]
 
 
-def compare(metric: Metric, arm: Scores, control: Scores) -> Comparison:
+def contrast(measure: Measure, arm: ArmScores, control: ArmScores) -> Contrast:
     """`arm` minus `control`."""
     differences = arm.whole - control.whole
-    left_out = arm.left_out - control.left_out
-    seeds, blocks = left_out.shape
-    influence = (blocks - 1) * (left_out - left_out.mean(1, keepdims=True))
+    influence = _influence(arm, control)
+    seeds, blocks = influence.shape
     a = differences.var(ddof=1) / seeds
     b = influence.mean(0).var(ddof=1) / blocks
     c = influence.var(0, ddof=1).sum() / (blocks - 1) / seeds
@@ -76,19 +76,30 @@ def compare(metric: Metric, arm: Scores, control: Scores) -> Comparison:
     # A few seeds can agree by chance, so the interval is never narrower than the rows alone make it.
     half = math.sqrt(max(by_seeds * a + by_rows * max(b - c, 0), by_rows * b))
     difference = float(differences.mean())
-    better = metric.sign * difference > 0
+    better = measure.sign * difference > 0
     verdict: Verdict = "inconclusive" if abs(difference) <= half else "helps" if better else "hurts"
-    return Comparison(difference, (difference - half, difference + half), verdict)
+    return Contrast(difference, (difference - half, difference + half), verdict)
 
 
-def detectable_gain(metric: Metric, splits: Splits) -> float:
-    """Roughly the gain that is called "helps" four times in five."""
-    seeds = len(splits.confirmation)
+def foreseen_margin(arm: ArmScores, control: ArmScores, splits: Splits) -> float:
+    """Roughly half the width of the interval to come, from one pair of runs on the search's rows.
+
+    One pair shows how much the arms disagree from row to row, but not how much whole runs vary.
+    """
+    (influence,) = _influence(arm, control)
+    row_variance = influence.var(ddof=1) / len(influence) * len(splits.search.scored)
     scored = sum(len(split.scored) for split in splits.confirmation)
-    variance = 1 / scored + _SHARED / splits.confirmation_rows + _SEED_DEVIATION**2 / seeds
-    return (_quantile(seeds) + _quantile(seeds, 0.8)) * metric.row_spread * math.sqrt(variance)
+    by_seeds = _quantile(len(splits.confirmation)) ** 2 * (1 - _SHARED) / scored
+    by_rows = _quantile(_BLOCKS) ** 2 * _SHARED / splits.confirmation_rows
+    return math.sqrt(row_variance * (by_seeds + by_rows))
 
 
-def _quantile(count: int, level: float = 0.975) -> float:
+def _influence(arm: ArmScores, control: ArmScores) -> np.ndarray:
+    """The jackknife's pseudo-values of the difference, centred: by seed, and by block."""
+    left_out = arm.left_out - control.left_out
+    return (left_out.shape[1] - 1) * (left_out - left_out.mean(1, keepdims=True))
+
+
+def _quantile(count: int) -> float:
     """Student's, for the mean of `count` values."""
-    return float(special.stdtrit(count - 1, level))
+    return float(special.stdtrit(count - 1, 0.975))

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from brownne_hf.study import Metric
-from brownne_hf.study.statistics import compare, score_arm
+from brownne_hf.study.design import Measure
+from brownne_hf.study.statistics import contrast, score_arm
 
-MEAN = Metric("mean", lambda _, guess: guess.mean(), 1.0)
+MEAN = Measure("mean", lambda _, guess: guess.mean())
 
 
 def against_zero(values):
     labels = np.zeros_like(values)
-    return compare(MEAN, score_arm(MEAN, labels, values), score_arm(MEAN, labels, labels))
+    return contrast(MEAN, score_arm(MEAN, labels, values), score_arm(MEAN, labels, labels))
 
 
 def test_when_only_the_seeds_vary_it_is_students_paired_interval():
