@@ -18,6 +18,7 @@ from .trace import TOLERANCE, Trace, evaluations_to_tolerance
 
 _SWEEP_N = (2, 5, 10, 20, 50, 100, 200, 500, 1000)
 _PIXELS_AT_ONCE = 2**24
+_PAPERS_FIGURES = {"mean_iterations": ("Iterations", 15_000), "mean_relative_error": ("Relative error", 0.1)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +60,11 @@ def run(settings: Settings) -> Report:
     }
     summary = [
         f"{name}: {row['success_rate']:.1%} of {row['runs']:,} runs end within {TOLERANCE:g}, "
-        f"after {row['mean_evaluations']:.1f} images on average"
+        f"after {row['mean_evaluations']:.1f} images on average; "
+        f"mean relative error {row['mean_relative_error']:.1g}"
         for name, row in rows.items()
     ]
+    summary.append("The paper reports a relative error of about 0.1, after about 15,000 iterations.")
     results = {**diagonal, "plane": plane, "paper_method": sweep}
     return Report(results, _draw(disc, settings.seed, diagonal, sweep), summary)
 
@@ -99,9 +102,10 @@ def _draw(disc: Disc, seed: int, diagonal: dict[str, Any], sweep: list[dict[str,
     _draw_roughness(axes[1], disc)
     _draw_diagonal_descent(axes[2], disc, generator)
     _draw_plane_descent(axes[3], disc, generator)
-    for axis, key, name in ((axes[4], "mean_iterations", "Iterations"), (axes[5], "mean_error", "Error")):
+    for axis, (key, (name, papers)) in zip(axes[4:], _PAPERS_FIGURES.items(), strict=True):
         axis.loglog(_SWEEP_N, [row[key] for row in sweep], "o-", label="the paper's method")
         axis.axhline(diagonal[key], color="C1", linestyle="--", label="narrowing (no fixed n)")
+        axis.hlines(papers, 100, _SWEEP_N[-1], "k", ":", label="as the paper reports")
         axis.set(title=f"{name} on the diagonal", xlabel="n (linear rectangle)", ylabel=key.replace("_", " "))
         axis.legend()
     return figure

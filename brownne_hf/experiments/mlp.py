@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from .images import EmnistSplit, ImageData, load_digits, load_emnist
 from .mlp_study import StudySettings, run_comparison
-from .report import Report, panels
+from .report import Report, panels, stored_settings
 from .trial import build_mlp, label_ranks, run_trial, top
 
 
@@ -41,7 +41,7 @@ def load_data(settings: Settings) -> ImageData:
 
 
 def compare(settings: Settings) -> None:
-    source = {name: getattr(settings, name) for name in ("dataset_name", "data_dir", "emnist_split")}
+    source = {name: stored_settings(settings)[name] for name in ("dataset_name", "data_dir", "emnist_split")}
     run_comparison(settings, lambda: load_data(settings), source)
 
 
@@ -49,14 +49,16 @@ def run(settings: Settings) -> Report:
     build_mlp(settings, 1, 1)  # Refuses bad layers or noise before any download or training.
     data = load_data(settings)
     trials = {"baseline": dataclasses.replace(settings, layers=())}
-    if settings.layers:
+    if settings.noise["layers"]:
         trials["brownian"] = settings
     arms = {name: _train(name, trial, data) for name, trial in trials.items()}
     rows = {"train": arms["baseline"]["train_rows"], "test": len(data.test)}
     summary = [f"{data.name}: {rows['train']:,} training and {rows['test']:,} test images, one seed"]
     summary += [f"{name}: top-1 {arm['top1']:.1%}, top-3 {arm['top3']:.1%}" for name, arm in arms.items()]
     title = f"The {settings.architecture} MLP on {rows['train']:,} images of {data.name}"
-    return Report({"dataset": data.name, "rows": rows, **arms}, _draw(title, arms), summary)
+    return Report(
+        {"dataset": data.name, "rows": rows, "noise": settings.noise, **arms}, _draw(title, arms), summary
+    )
 
 
 def _train(name: str, settings: Settings, data: ImageData) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What every experiment takes and gives, and how that is written to a folder."""
 
-import dataclasses
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -8,10 +7,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from .. import __version__
 from ..core.checks import check_whole
-from ..writing import write_record
+from ..text.runs.places import relative
+from ..writing import FolderKind, OutputFolder
 
-FORMAT_VERSION = 1
+_FIGURE = "figure.png"
+_KIND = FolderKind("an experiment", "results.json", "experiment", 2, (_FIGURE,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +21,7 @@ class CommonSettings:
     output_dir: Path | None = None
     """Folder for results.json and figure.png; by default runs/COMMAND."""
     overwrite_output_dir: bool = False
-    """Replace those two files in a folder that is not empty."""
+    """Write to a folder that is not empty. Only an earlier experiment's two files are replaced."""
     seed: int = 0
     """Seeds every random draw."""
 
@@ -44,23 +46,24 @@ def panels(rows: int, columns: int) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def claim_folder(folder: Path, *, overwrite: bool) -> None:
-    """Create `folder`, or fail before any work is done."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file: --output_dir must name a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    if not overwrite and any(folder.iterdir()):
-        raise ValueError(
-            f"{folder} is not empty. Choose another --output_dir, or pass --overwrite_output_dir."
-        )
-
-
-def write_report(folder: Path, experiment: str, settings: CommonSettings, report: Report) -> None:
-    record = {
-        "experiment": experiment,
-        **report.results,
-        "settings": dataclasses.asdict(settings),
-        "versions": {name: version(name) for name in ("brownne-hf", "torch")},
+def stored_settings(settings: CommonSettings) -> dict[str, Any]:
+    """With each path as it is from the current folder."""
+    return {
+        name: relative(str(value), Path.cwd()) if isinstance(value, Path) else value
+        for name, value in vars(settings).items()
     }
-    write_record(folder / "results.json", FORMAT_VERSION, record)
-    report.figure.savefig(folder / "figure.png")
+
+
+def output_of(experiment: str, settings: CommonSettings) -> OutputFolder:
+    return OutputFolder(settings.output_dir or Path("runs", experiment), _KIND, settings.overwrite_output_dir)
+
+
+def write_report(output: OutputFolder, experiment: str, settings: CommonSettings, report: Report) -> None:
+    with output.writing() as (scratch, record):
+        report.figure.savefig(scratch / _FIGURE)
+        record |= {
+            "experiment": experiment,
+            **report.results,
+            "settings": stored_settings(settings),
+            "versions": {"brownne-hf": __version__, "torch": version("torch")},
+        }

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,17 +13,22 @@ from ..plugin import patch
 from .images import ImageData, Images
 
 HIDDEN_WIDTHS = {"standard": (128,) * 3 + (64,) * 3, "adversarial": (128,) * 6 + (64,) * 6}
+# What the studies of docs/results.md chose on a tenth of EMNIST, and on all of it.
+_USUAL_NOISE = {
+    "standard": {"layers": (0,), "alpha": 0.5},
+    "adversarial": {"layers": tuple(range(12)), "alpha": 0.03},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class Mlp:
     architecture: Literal["standard", "adversarial"] = "standard"
     """Hidden layers: 128 x 3 then 64 x 3, or twice as deep, 128 x 6 then 64 x 6."""
-    layers: tuple[int, ...] = (0,)
-    """Activations that become Brownian, counted from zero. With none, the MLP is plain."""
-    alpha: float = 0.01
-    """Strength of the noise."""
-    brownian_n: int = 10
+    layers: tuple[int, ...] | None = None
+    """The Brownian activations, from zero; none makes a plain MLP. Default: 0, or all if adversarial."""
+    alpha: float | None = None
+    """Strength of the noise. Default: 0.5, or 0.03 if adversarial."""
+    brownian_n: int = 0
     """The density's n; each step up doubles the variance of the backward noise."""
     brownian_v: float = 1.0
     """The derivative's direction."""
@@ -49,13 +54,22 @@ class Trial:
         check_whole("--per_device_train_batch_size", self.per_device_train_batch_size, 1)
         check_positive("--learning_rate", self.learning_rate)
 
+    @property
+    def noise(self) -> dict[str, Any]:
+        """`layers` and `alpha`, with the architecture's own for those left open."""
+        usual = _USUAL_NOISE[self.architecture]
+        return usual | {name: own for name in usual if (own := getattr(self, name)) is not None}
 
-class Diverged(ValueError):
+
+Trial = Mlp  # Its name in 0.1.0.
+
+
+class LossNotFinite(ValueError):
     """The training loss is no longer finite."""
 
 
 @dataclass(frozen=True)
-class Scores:
+class MlpScores:
     ranks: Tensor
     """For each test image, how many classes the model put above the right one."""
     train_rows: int
@@ -73,42 +87,42 @@ class Scores:
 
 
 def run_trial(
-    trial: Trial, data: ImageData, seed: int, after_epoch: Callable[[nn.Module], None] | None = None
-) -> Scores:
+    mlp: Mlp, data: ImageData, seed: int, after_epoch: Callable[[nn.Module], None] | None = None
+) -> MlpScores:
     """Train on a share of `data.train`, and score on `data.test` after the last epoch.
 
-    Trials with one seed are paired: whatever their noise and dropout, they get the same images, initial
+    Runs with one seed are paired: whatever their noise and dropout, they get the same images, initial
     weights and order of batches. torch's own generator is left as it was.
     """
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         # Noise and dropout draw from torch's generator, so the data's order needs its own.
         order = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-        count = max(1, round(trial.train_fraction * len(data.train)))
+        count = max(1, round(mlp.train_fraction * len(data.train)))
         rows = torch.randperm(len(data.train), generator=order)[:count]
-        model = build_mlp(trial, data.train.pixels[0].numel(), data.classes)
-        optimizer = torch.optim.Adam(model.parameters(), lr=trial.learning_rate, fused=True)
+        model = build_mlp(mlp, data.train.pixels[0].numel(), data.classes)
+        optimizer = torch.optim.Adam(model.parameters(), lr=mlp.learning_rate, fused=True)
         losses, seconds = [], 0.0
-        for _ in range(trial.num_train_epochs):
+        for _ in range(mlp.num_train_epochs):
             began = time.perf_counter()
-            batches = rows[torch.randperm(count, generator=order)].split(trial.per_device_train_batch_size)
+            batches = rows[torch.randperm(count, generator=order)].split(mlp.per_device_train_batch_size)
             losses.append(_train_epoch(model, optimizer, data.train, batches) / count)
             seconds += time.perf_counter() - began
             if after_epoch is not None:
                 after_epoch(model)
-    return Scores(label_ranks(model, data.test), count, losses, seconds)
+    return MlpScores(label_ranks(model, data.test), count, losses, seconds)
 
 
-def build_mlp(trial: Trial, inputs: int, classes: int) -> nn.Sequential:
+def build_mlp(mlp: Mlp, inputs: int, classes: int) -> nn.Sequential:
     model = nn.Sequential()
-    for width in HIDDEN_WIDTHS[trial.architecture]:
+    for width in HIDDEN_WIDTHS[mlp.architecture]:
         model.extend([nn.Linear(inputs, width), nn.ReLU()])
-        if trial.dropout:
-            model.append(nn.Dropout(trial.dropout))
+        if mlp.dropout:
+            model.append(nn.Dropout(mlp.dropout))
         inputs = width
     model.append(nn.Linear(inputs, classes))
-    if trial.layers:
-        patch(model, layers=list(trial.layers), alpha=trial.alpha, n=trial.brownian_n, v=trial.brownian_v)
+    if mlp.noise["layers"]:
+        patch(model, list(mlp.noise["layers"]), alpha=mlp.noise["alpha"], n=mlp.brownian_n, v=mlp.brownian_v)
     return model
 
 
@@ -138,7 +152,7 @@ def _train_epoch(
         optimizer.step()
         total.add_(loss.detach(), alpha=len(rows))
     if not total.isfinite():
-        raise Diverged(
+        raise LossNotFinite(
             f"The training loss became {total.item()}: lower --learning_rate, --alpha or --brownian_n."
         )
     return total.item()

@@ -24,7 +24,7 @@ def lab(command, *more):
     folder = Path("runs", command.split()[0])
     assert imread(folder / "figure.png").std() > 0
     results = json.loads((folder / "results.json").read_text())
-    assert results["format_version"] == 1
+    assert results["format_version"] == 2
     return results
 
 
@@ -41,7 +41,7 @@ def test_ndd_error_is_the_mean_step_and_variance_is_theorem_14s():
     )
 
 
-def test_iam_finds_the_disc_and_counts_every_image(monkeypatch):
+def test_iam_finds_the_disc_and_counts_every_image(monkeypatch, capsys):
     rendered, patches = [], disc.Disc.patches
 
     def counted(self, theta, image):
@@ -59,6 +59,7 @@ def test_iam_finds_the_disc_and_counts_every_image(monkeypatch):
     results = lab("iam --runs 300 --sweep_runs 1 --seed 5")
     assert results["mean_evaluations"] == pytest.approx(totals[0] / 300)
     assert results["mean_evaluations"] <= 80
+    assert f"relative error {results['mean_relative_error']:.1g}" in capsys.readouterr().out
     assert results["success_rate"] >= 0.99
     assert results["plane"]["success_rate"] >= 0.99
 
@@ -74,17 +75,24 @@ def test_mlp_reads_emnist_from_a_folder(write_emnist):
     folder = write_emnist("letters", [1, 2, 3, 26])
     results = lab("mlp --num_train_epochs 2 --train_fraction 0.5 --layers 1 -1 --data_dir", str(folder))
     assert (results["dataset"], results["rows"]) == ("emnist-letters", {"train": 2, "test": 4})
+    assert results["settings"]["data_dir"] == "./gzip"
     assert results["baseline"]["by_epoch"]["train_loss"] != results["brownian"]["by_epoch"]["train_loss"]
 
 
-def test_a_folder_is_overwritten_only_when_asked():
+def test_only_an_experiments_own_files_are_replaced_and_only_when_asked(capsys):
     folder = Path("runs", "mlp")
     folder.mkdir(parents=True)
-    for name in ("results.json", "notes.txt"):
+    for name in ("results.json", "notes.txt", "figure.png"):
         (folder / name).write_text("mine")
-    with pytest.raises(SystemExit, match="--overwrite_output_dir"):
-        lab(QUICK)
+    with pytest.raises(SystemExit):
+        lab(QUICK, "--overwrite_output_dir")
+    assert "never replaced" in capsys.readouterr().err
     assert (folder / "results.json").read_text() == "mine"
+
+    (folder / "results.json").write_text('{"format_version": 1, "experiment": "mlp"}')
+    with pytest.raises(SystemExit):
+        lab(QUICK)
+    assert "--overwrite_output_dir" in capsys.readouterr().err
     assert lab(QUICK, "--overwrite_output_dir")["dataset"] == "digits"
     assert (folder / "notes.txt").read_text() == "mine"
 
@@ -118,4 +126,4 @@ def test_a_launcher_reports_an_error_without_a_traceback():
         [sys.executable, SCRIPTS / "run_mlp.py", "--layers", "6"], capture_output=True, text=True
     )
     assert done.returncode == 1
-    assert done.stderr.startswith("brownne-lab: layers=[6]")
+    assert done.stderr.startswith("error: layers=[6]")

@@ -1,4 +1,6 @@
 import dataclasses
+import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,9 +8,9 @@ from sklearn.metrics import top_k_accuracy_score
 
 import brownne_hf
 from brownne_hf.experiments.images import load_digits
-from brownne_hf.experiments.trial import Trial, build_mlp, run_trial
+from brownne_hf.experiments.trial import Mlp, Trial, build_mlp, run_trial
 
-SHORT = Trial(num_train_epochs=3, train_fraction=0.25, per_device_train_batch_size=32)
+SHORT = Mlp(num_train_epochs=3, train_fraction=0.25, per_device_train_batch_size=32)
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +20,7 @@ def digits():
 
 @pytest.mark.parametrize(("architecture", "depth"), [("standard", 3), ("adversarial", 6)])
 def test_mlp_has_its_stated_shape_and_patch(architecture, depth):
-    model = build_mlp(Trial(architecture=architecture, layers=(2,), dropout=0.1), 784, 47)
+    model = build_mlp(Mlp(architecture=architecture, layers=(2,), dropout=0.1), 784, 47)
     widths = [layer.out_features for layer in model if isinstance(layer, torch.nn.Linear)]
     assert widths == [128] * depth + [64] * depth + [47]
     assert [each.layer for each in brownne_hf.status(model)] == [2]
@@ -49,3 +51,13 @@ def test_evaluating_between_epochs_changes_nothing(digits):
         == run_trial(loud, digits, 0).train_losses
     )
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("architecture", ["standard", "adversarial"])
+def test_the_default_noise_is_the_one_that_the_kept_study_confirmed(architecture):
+    kept = json.loads((Path(__file__).parents[2] / f"results/{architecture}-10.json").read_bytes())
+    chosen = kept["metrics"]["top1"]["brownian"]
+    patched = brownne_hf.status(build_mlp(Mlp(architecture=architecture), 4, 2))
+    layers = "all" if len(patched) == 12 else " ".join(str(each.layer) for each in patched)
+    assert chosen["verdict"] == "helps"
+    assert chosen["description"] == f"layers {layers}, alpha {patched[0].alpha}, n {patched[0].n}"
