@@ -95,20 +95,11 @@ def low_data_rows() -> Iterator[Row]:
         yield task, rows, METRICS[metric], *study_cells(record, metric), *chosen(record)
 
 
-def lead_rows() -> Iterator[Row]:
-    yield "Lead", "What it is", "Control", "Matthews", "Minus control", "AUC", "Minus control"
-    tables = read("leads")["metrics"]
-    for name, lead in tables["auc"].items():
-        arms = [table[name] for table in tables.values()]
-        cells = [cell for arm in arms for cell in (score(arm), "" if name == arm["control"] else gain(arm))]
-        yield f"`{name}`", lead["description"], f"`{lead['control']}`", *cells
-
-
 def markdown(rows: Iterable[Row]) -> str:
     header, *lines = (f"| {' | '.join(row)} |" for row in rows)
     return "\n".join([header, "|" + "---|" * (header.count("|") - 1), *lines])
 
 
 if __name__ == "__main__":
-    tables = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows(), glue_rows(), low_data_rows(), lead_rows())
+    tables = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows(), glue_rows(), low_data_rows())
     print(*map(markdown, tables), sep="\n\n")

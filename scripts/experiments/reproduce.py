@@ -20,21 +20,18 @@ from typing import Any
 
 import numpy as np
 
-from brownne_hf.study import Metric
+from brownne_hf.study.design import Measure
 from brownne_hf.study.results import distinct_arms
-from brownne_hf.study.statistics import compare, score_arm
-from brownne_hf.text.objectives.metrics import FORMULAS
+from brownne_hf.study.statistics import contrast, score_arm
 from brownne_hf.text.runs.folder import RESULTS, Run, open_run
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = {
     "brownne": [sys.executable, "-m", "glue_tasks"],
     "brownne-lab mlp": [sys.executable, str(ROOT / "scripts/run_mlp.py")],
-    "python scripts/experiments/try_leads.py": [
-        sys.executable,
-        str(ROOT / "scripts/experiments/try_leads.py"),
-    ],
 }
+# The kept studies confirmed on one draw of the training rows, and had no arm of shorter training.
+ONE_DRAW = "--same_train_rows --search_shares"
 
 
 @dataclass(frozen=True)
@@ -59,12 +56,11 @@ class Study:
     """A command that compares its own arms."""
 
     command: str
+    flags: str = ONE_DRAW
 
     def record(self, name: str, places: Places) -> dict[str, Any]:
-        results = json.loads((places.finish(self.command, name) / RESULTS).read_bytes())
-        record = {"command": self.command, "seeds": results["seeds"], "rows": results["rows"]}
-        if "trials" not in results:
-            return record | {"metrics": results["metrics"]}
+        results = json.loads((places.finish(f"{self.command} {self.flags}", name) / RESULTS).read_bytes())
+        record = {**asdict(self), "seeds": results["seeds"], "rows": results["rows"]}
         tables = {results["metric_name"]: results, **results["other_metrics"]}
         search = [trial for trial in results["trials"] if trial["split"] == "search"]
         return record | {
@@ -93,8 +89,8 @@ class Pairs:
             return open_run(places.finish(command, f"{name}-{arm}-{seed}", "--overwrite_output_dir"))
 
         runs = {arm: [train(arm, seed) for seed in self.seeds] for arm in arms}
-        results = runs["baseline"][0].results
-        metric = Metric(results["metric_name"], FORMULAS[results["metric_name"]])
+        results, objective = runs["baseline"][0].results, runs["baseline"][0].schema.objective
+        metric = Measure(results["metric_name"], **vars(objective.metrics[results["metric_name"]]))
         scores = {
             arm: score_arm(metric, *([_column(run, key) for run in own] for key in ("label", "prediction")))
             for arm, own in runs.items()
@@ -104,7 +100,7 @@ class Pairs:
                 "flags": arms[arm],
                 "score": own.whole.mean(),
                 "by_seed": own.whole.tolist(),
-                **asdict(compare(metric, own, scores["baseline"])),
+                **asdict(contrast(metric, own, scores["baseline"])),
             }
             for arm, own in scores.items()
         }
@@ -123,7 +119,7 @@ def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 def _column(run: Run, key: str) -> np.ndarray:
     with (run.folder / "validation_predictions.csv").open(encoding="utf-8", newline="") as file:
-        read = run.schema.label_names.index if run.schema.label_names else float
+        read = run.schema.objective.classes.index if run.schema.objective.classes else float
         return np.array([read(row[key]) for row in csv.DictReader(file)])
 
 
@@ -165,7 +161,6 @@ EXPERIMENTS: dict[str, Study | Pairs] = {
     "cola-1000": Study(glue("compare", "cola", "--max_train_samples 1000")),
     "stsb-200": Study(glue("compare", "stsb", f"{FEW_PAIRS} {SMALL_GRID}")),
     "stsb-200-again": Study(glue("compare", "stsb", f"{FEW_PAIRS} {ITS_WINNER} --seed 1")),
-    "leads": Study("python scripts/experiments/try_leads.py --data_dir DATA/glue --threads 1"),
 }
 
 
