@@ -11,7 +11,7 @@ from glue_tasks.tasks import TASKS
 
 _ROBERTA = "FacebookAI/roberta-base"
 # The paper's backbone and LoRA.
-_PAPER = Recipe(_ROBERTA, _ROBERTA, 128, "model", "random", ("query-value",), 4e-4)
+_PAPER = Recipe(_ROBERTA, _ROBERTA, 128, "model", "random", ("query-value",), 4e-4, "none")
 
 
 def load_source(options: TaskOptions, seed: int) -> tuple[Data, Recipe]:

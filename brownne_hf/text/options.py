@@ -86,7 +86,7 @@ class ModelOptions(Checked):
     lora_target_modules: tuple[str, ...] = ()
     """Names of the layers that get LoRA; or all-linear, the default; or query-value, as in built-in tasks."""
     dropout: float | None = None
-    """The pretrained model's dropout rate. Default: its own."""
+    """The pretrained model's dropout rate. Default: 0 after a probe, else its own."""
 
     def check(self) -> None:
         super().check()
@@ -100,7 +100,7 @@ class LearningOptions(Checked):
     """The optimisation."""
 
     learning_rate: float | None = None
-    """AdamW's peak rate. Default: 3e-4, or 4e-4 for built-in tasks."""
+    """AdamW's peak rate. Default: 1e-3, or 4e-4 for built-in tasks."""
     num_train_epochs: int | None = None
     """Default: the task's, or as suits the number of rows."""
     max_train_steps: int | None = None
@@ -119,6 +119,8 @@ class LearningOptions(Checked):
     """AdamW's, on every matrix."""
     max_grad_norm: float = 1.0
     """Gradients are clipped to this norm; 0 turns that off."""
+    class_weight: Literal["balanced", "none"] | None = None
+    """balanced lets rare classes count as much as common ones. Default: that, but none in built-in tasks."""
     seed: int = 42
     """Seeds the new weights, the batch order, dropout and the noise."""
     metric_name: str | None = None

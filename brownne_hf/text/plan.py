@@ -41,6 +41,7 @@ class Plan:
     lr_scheduler_type: str
     weight_decay: float
     max_grad_norm: float
+    class_weight: Literal["balanced", "none"]
     schedule: Schedule
 
     @property
@@ -75,6 +76,8 @@ def make_plan(options: FitOptions, recipe: Recipe, data: Data, origin: Origin, w
         "lora_r": adapter.config.r if adapter else options.lora_r or 8,
         "lora_alpha": adapter.config.lora_alpha if adapter else options.lora_alpha or 16,
         "lora_target_modules": options.lora_target_modules or (() if adapter else recipe.lora_target_modules),
+        "dropout": recipe.dropout(options),
+        "class_weight": options.class_weight or recipe.class_weight,
         "learning_rate": options.learning_rate or recipe.learning_rate,
         "schedule": choose_schedule(options, recipe, len(data.train), world_size),
     }

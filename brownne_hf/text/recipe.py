@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from brownne_hf.text.options import ModelOptions
+
 _MANY_ROWS = 8_000
 
 
@@ -13,7 +15,7 @@ def _usual_batch_size(rows: int) -> int:
 
 
 def _steps_after_a_probe(rows: int, steps_per_epoch: int) -> int:
-    return max(min(max(3 * steps_per_epoch, 30), 100), 2 * steps_per_epoch)
+    return max(20, round(2.5 * steps_per_epoch))
 
 
 def steps_from_random(rows: int, steps_per_epoch: int) -> int:
@@ -32,10 +34,16 @@ class Recipe:
     pooling: Literal["mean", "model"] = "mean"
     head_start: Literal["probe", "random"] = "probe"
     lora_target_modules: tuple[str, ...] = ("all-linear",)
-    learning_rate: float = 3e-4
+    learning_rate: float = 1e-3
+    class_weight: Literal["balanced", "none"] = "balanced"
     batch_size: Callable[[int], int] = _usual_batch_size
     """From the number of rows."""
     steps: Callable[[int, int], int] = _steps_after_a_probe
     """From the number of rows, and the steps in an epoch."""
     metrics: tuple[str, ...] | None = None
     """The deciding one first. None leaves them to the objective."""
+
+    def dropout(self, options: ModelOptions) -> float | None:
+        """A probe is fitted to features without dropout, and reads differences that dropout would drown."""
+        after_a_probe = (options.head_start or self.head_start) == "probe"
+        return 0.0 if options.dropout is None and after_a_probe else options.dropout

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import brownne_hf
-from brownne_hf.text.options import TrainSettings
 from glue_tasks.cli import main
 
 RELEASES = sorted(folder for folder in Path(__file__).parent.glob("*.*.*") if folder.is_dir())
@@ -25,8 +25,6 @@ STUDY = shlex.split(
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name, autouse=True)
 def _in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
-    # Runs store absolute paths. These were made with relative ones, so that they open anywhere.
-    monkeypatch.setattr(TrainSettings, "resolved", lambda self: self)
 
 
 def column(path, name):
@@ -68,18 +66,35 @@ def test_run_exports():
     assert probabilities_of(AutoModelForSequenceClassification.from_pretrained("model")) == probabilities()
 
 
-def test_stopped_run_carries_on_from_its_checkpoint(capsys):
-    assert main(["train", "--resume_from_checkpoint", "stopped"]) == 0
+def assert_same_weights(folder):
+    weights = (load_file(Path(name, "adapter_model.safetensors")) for name in (folder, "run"))
+    # Another processor rounds otherwise, and Adam's steps magnify that.
+    torch.testing.assert_close(*weights, atol=2e-3, rtol=2e-3)
+
+
+def test_stopped_run_ends_with_the_weights_of_the_one_that_never_stopped(capsys):
+    assert main(["train", "--resume_from_checkpoint", "stopped", "--use_cpu"]) == 0
     assert "Resuming after step 7." in capsys.readouterr().out
-    resumed, whole = (results(folder)["epochs"] for folder in ("stopped", "run"))
-    assert resumed[:2] == whole[:2]
-    assert len(resumed) == len(whole)
+    assert_same_weights("stopped")
+
+
+def test_settings_repeat_the_run_whatever_todays_defaults():
+    assert main(["train", "--config", "run/settings.json", "--output_dir", "again", "--use_cpu"]) == 0
+    assert_same_weights("again")
+
+
+def test_run_opens_as_an_estimator_and_can_be_saved_anew_or_replaced():
+    texts = column("run/validation_predictions.csv", "text")
+    folder = brownne_hf.TextClassifier.load("run").save("again")
+    model = brownne_hf.TextClassifier.load(folder, mixed_precision="no")
+    assert model.predict_proba(texts)[:, 1].tolist() == probabilities()
+    assert results(model.save("run", overwrite_output_dir=True))["metrics"] == results("again")["metrics"]
 
 
 def test_study_reaches_its_verdict_again_from_its_stored_trials(monkeypatch):
     stored = results("study")
     Path("study/results.json").unlink()
-    monkeypatch.delattr("glue_tasks.compare.trials.Trials.logits")  # No trial can run.
+    monkeypatch.setattr("brownne_hf.text.comparison.trials.Trials.predict", None)  # No trial can run.
     assert main(STUDY) == 0
     again = results("study")
     assert again["verdict"] == stored["verdict"]

@@ -1,7 +1,7 @@
 """Texts as tokens, stored end to end, and padded batches of them."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class Encoded:
 
     def lengths(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return self.starts[1:][rows] - self.starts[:-1][rows]
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        starts = np.concatenate([[0], np.cumsum(lengths := self.lengths(rows))])
+        source = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], lengths)
+        return replace(self, columns={name: ids[source] for name, ids in self.columns.items()}, starts=starts)
 
     def batch(self, rows: np.ndarray, width: int | None = None) -> dict[str, Tensor]:
         """A model's inputs for `rows`, on the CPU, padded to `width` or to the longest of them."""

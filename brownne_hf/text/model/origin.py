@@ -58,7 +58,7 @@ def load_origin(options: ModelOptions, recipe: Recipe, schema: Schema) -> Origin
             name = run.base() if run else base_of(source, adapter.config, adapter.record)
             revision = revision or (adapter.record.base_revision if adapter.record else None)
     name = name or (recipe.model if len(schema.text_columns) == 1 else recipe.pair_model)
-    backbone = load_backbone(name, revision, schema.objective, dropout=options.dropout)
+    backbone = load_backbone(name, revision, schema.objective, dropout=recipe.dropout(options))
     if run is not None:
         backbone.require_same(run.results.get("base_fingerprint"), run.folder)
     carried = adapter is not None and label_order(adapter.labels, schema.objective.names) is not None

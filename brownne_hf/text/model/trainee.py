@@ -44,7 +44,7 @@ class Trainee:
                 else:
                     start.normal_(std=deviation, generator=generator)
             weight.data.copy_(start)
-        # A probe reads small differences between large features, which dropout would drown.
+        # Even where the layers keep their dropout, the probe's own input has none.
         for module in head_modules(self.network.bare).values() if plan.head_start == "probe" else ():
             if isinstance(module, nn.Dropout):
                 module.p = 0.0

@@ -79,7 +79,7 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """One loss for each row. It never waits for the device."""
+        """Shaped (rows, terms): a row's loss is the sum of its terms. It never waits for the device."""
 
     @abstractmethod
     def decode(self, outputs: np.ndarray) -> np.ndarray:
@@ -108,6 +108,10 @@ class Objective(ABC):
     @abstractmethod
     def columns(self, outputs: np.ndarray, labels: np.ndarray | None = None) -> dict[str, list[Any]]:
         """What a prediction file adds to each row, `prediction` first."""
+
+    def balance(self, labels: np.ndarray) -> np.ndarray:
+        """Weights for the terms of `loss`, with a mean of 1, under which rare labels count as much as any."""
+        return np.ones((len(labels), 1), np.float32)
 
     def as_given(self, labels: np.ndarray, values: np.ndarray | None, *, in_columns: bool) -> Any:
         """For Python: in the form that the training labels had. `values` are the user's own for `names`."""

@@ -115,7 +115,7 @@ class MultiLabel(Classes):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         from torch.nn.functional import binary_cross_entropy_with_logits
 
-        return binary_cross_entropy_with_logits(outputs, targets, reduction="none").mean(1)
+        return binary_cross_entropy_with_logits(outputs, targets, reduction="none")
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(np.float32)
@@ -143,6 +143,10 @@ class MultiLabel(Classes):
 
     def spell(self, labels: np.ndarray) -> list[Any]:
         return [list(compress(self.names, row)) for row in labels.tolist()]
+
+    def balance(self, labels: np.ndarray) -> np.ndarray:
+        weights = 1 / np.where(labels, labels.mean(0), 1 - labels.mean(0))
+        return (weights / weights.mean(0)).astype(np.float32)
 
     def as_given(self, labels: np.ndarray, values: Any, *, in_columns: bool) -> Any:
         if in_columns or self.vectors:

@@ -72,7 +72,7 @@ class Regression(Objective):
         return tuple(self.metrics)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs[:, 0] - targets).square()
+        return (outputs - targets[:, None]).square()
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0]

@@ -75,7 +75,7 @@ class SingleLabel(Classes):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(outputs, targets, reduction="none")
+        return cross_entropy(outputs, targets, reduction="none")[:, None]
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.argmax(1)
@@ -99,6 +99,10 @@ class SingleLabel(Classes):
 
     def spell(self, labels: np.ndarray) -> list[Any]:
         return [self.names[index] for index in labels.tolist()]
+
+    def balance(self, labels: np.ndarray) -> np.ndarray:
+        weights = 1 / np.bincount(labels)[labels, None]
+        return (weights / weights.mean()).astype(np.float32)
 
     def as_given(self, labels: np.ndarray, values: Any, *, in_columns: bool) -> np.ndarray:
         return values[labels]

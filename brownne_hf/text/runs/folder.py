@@ -102,6 +102,10 @@ def how_to_resume(folder: Path) -> str:
     return command_line(["brownne", "train", "--resume_from_checkpoint", folder])
 
 
+def how_to_restart(folder: Path) -> str:
+    return f"To train the run again, use {setting('config', str(folder / SETTINGS))}."
+
+
 def folder_to_resume(name: str) -> Path:
     """The run folder, given it or its checkpoint."""
     path = Path(name).expanduser()
@@ -113,7 +117,9 @@ def folder_to_resume(name: str) -> Path:
 
 
 def settings_to_resume(folder: Path) -> dict[str, Any]:
-    return read_settings(folder / SETTINGS, (_checkpoint_metadata(folder) or {}).get(SETTINGS))
+    if (metadata := _checkpoint_metadata(folder)) is None and (folder / CHECKPOINT).exists():
+        raise UserError(f"{folder / CHECKPOINT} is damaged. {how_to_restart(folder)}")
+    return read_settings(folder / SETTINGS, (metadata or {}).get(SETTINGS))
 
 
 def _checkpoint_metadata(folder: Path) -> dict[str, str] | None:
@@ -165,7 +171,7 @@ class Run:
         if changed:
             raise UserError(
                 f"The run in {self.folder} is damaged: {', '.join(changed)} went missing or has changed. "
-                f"Copy it again, or repeat it with {setting('config', str(self.folder / SETTINGS))}."
+                f"Restore it from a copy. {how_to_restart(self.folder)}"
             )
 
 

@@ -19,6 +19,7 @@ _NOT_STORED = ("output_dir", "overwrite_output_dir", "config", "resume_from_chec
 _FORMAT_1 = {
     "pooling": "model",
     "head_start": "random",
+    "class_weight": "none",
     "split_special_tokens": False,
     "eval_strategy": "epoch",
 }

@@ -11,9 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from brownne_hf.errors import UserError, setting
+from brownne_hf.errors import UserError
 from brownne_hf.records import dump_record, first_difference, parse_record
-from brownne_hf.text.runs.folder import SETTINGS, how_to_resume
+from brownne_hf.text.runs.folder import SETTINGS, how_to_restart, how_to_resume
 from brownne_hf.text.runs.settings import FORMAT_VERSION, upgraded
 from brownne_hf.writing import write_file
 
@@ -25,6 +25,8 @@ class Progress:
     epochs: list[dict[str, Any]] = field(default_factory=list)
     probe: dict[str, dict[str, float]] = field(default_factory=dict)
     """Each split's scores before the first step, where the head started as a probe."""
+    calibration: float | None = None
+    """What the probe learned about how sure to be."""
     timed_tokens: int = 0
     timed_seconds: float = 0.0
 
@@ -55,7 +57,7 @@ class Checkpoints:
         write_file(self.path, content, remedy=f"Make room, and {resume if progress.step else 'train again.'}")
 
     def load(self) -> tuple[dict[str, Tensor], Progress]:
-        remedy = f"To start the run again, use {setting('config', str(self.path.with_name(SETTINGS)))}."
+        remedy = how_to_restart(self.path.parent)
         try:
             tensors = load(self.path.read_bytes())
             if tensors.pop("checksum") != _checksum(tensors):

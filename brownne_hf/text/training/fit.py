@@ -17,7 +17,7 @@ from brownne_hf.text.plan import Plan
 from brownne_hf.text.runs.folder import how_to_resume
 from brownne_hf.text.training.checkpoint import Checkpoints, Progress
 from brownne_hf.text.training.learner import Learner
-from brownne_hf.text.training.probe import start_as_probe
+from brownne_hf.text.training.probe import start_as_probe, temperature
 from brownne_hf.text.training.scoring import Scorer, describe
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def fit(
         learner.restore(state)
         logger.info("Resuming after step %d.", progress.step)
     elif plan.head_start == "probe":
-        start_as_probe(trainee, encoded, targets)
+        progress.calibration = start_as_probe(learner)
         progress.probe = scorer.scores() if scorer else {}
 
     def save() -> int:
@@ -94,7 +94,7 @@ def fit(
             bar.set_postfix_str(f"loss {np.mean(progress.losses[-20:]):.3f}", refresh=False)
             bar.update()
 
-            if scorer and (progress.step % schedule.steps_per_epoch == 0 or progress.step == schedule.steps):
+            if scorer and progress.step % schedule.steps_per_epoch == 0 and progress.step < schedule.steps:
                 _end_epoch(plan, progress, scorer, reporting)
             if checkpoints and (progress.step % checkpoints.every == 0 or step.stop):
                 saved = save()
@@ -103,8 +103,12 @@ def fit(
                     raise Stopped(
                         f"Stopped after step {saved} of {schedule.steps}. Carry on with:\n  {resume}"
                     )
-    network.fold_scale()
     network.model.eval()
+    if progress.calibration is not None:
+        network.scale = TargetScale(0.0, 1 / temperature(learner, progress.calibration))
+    network.fold_scale()
+    if scorer and progress.step not in (epoch["step"] for epoch in progress.epochs):
+        _end_epoch(plan, progress, scorer, reporting)
     return progress
 
 

@@ -42,6 +42,10 @@ class Learner:
             trainee.network.hardware,
         )
         self.plan, self.encoded, self.targets, self.parts = plan, encoded, targets, parts
+        balanced = plan.class_weight == "balanced"
+        self.weighting = (
+            self.objective.balance(targets) if balanced else np.ones((len(targets), 1), np.float32)
+        )
         self.network.path.train()
         self.network.model.train()
         self.weights = trainee.weights
@@ -81,8 +85,11 @@ class Learner:
         for batch in share_out(
             rows, self.encoded.lengths(rows), hardware.rank, hardware.world_size, self.parts
         ):
-            targets = hardware.send(torch.from_numpy(self.targets[batch]))
-            loss = self.objective.loss(self.network.forward(self.encoded, batch), targets).sum() / len(rows)
+            targets, weights = (
+                hardware.send(torch.from_numpy(a[batch])) for a in (self.targets, self.weighting)
+            )
+            terms = self.objective.loss(self.network.forward(self.encoded, batch), targets)
+            loss = (terms * weights).sum() / len(rows)
             self.scaler.scale(loss).backward()
             total += loss.detach()
         return total

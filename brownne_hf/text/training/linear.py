@@ -12,69 +12,84 @@ from brownne_hf.text.objectives.base import Objective
 
 # Inverse penalties, as scikit-learn's C.
 _FREEDOMS = (1, 4, 16, 64)
-_TEMPERATURES = 2 ** (torch.arange(-16, 13) / 4)
+_TEMPERATURES = [2 ** (step / 4) for step in range(-16, 13)]
 _FOLDS, _MOST_TUNED_ROWS, _ITERATIONS = 4, 2000, 40
+# A constant feature of this size is as easy to learn as the others.
+_CONSTANT = 0.2
 _NAME_WEIGHT, _MOST_AGREEMENT = 20, 0.3
 
 
-def fit_linear(
-    objective: Objective, features: Tensor, targets: np.ndarray, names: Tensor | None, *, bias: bool
-) -> tuple[Tensor, Tensor]:
-    """The weight, shaped (features, outputs), and the bias. `features` have a mean squared norm of 1."""
-    problem = _Problem(objective, features, targets, names, bias)
-    order = np.argsort(objective.strata(targets), kind="stable")
-    rows = order[:: -(-len(order) // _MOST_TUNED_ROWS)]
-    held_out = torch.zeros(len(_FREEDOMS), len(rows), len(objective.names))
-    for fold in range(min(_FOLDS, len(rows))):
-        scored = np.arange(len(rows)) % _FOLDS == fold
-        for outputs, (weight, offset) in zip(held_out, problem.path(rows[~scored], _FREEDOMS), strict=True):
-            outputs[scored] = features[rows[scored]] @ weight + offset
-    truth = torch.from_numpy(targets[rows])
-    losses = torch.stack([objective.loss(outputs, truth).mean() for outputs in held_out])
-    *_, best = problem.path(order, _FREEDOMS[: int(losses.argmin()) + 1])
-    return best
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor
+    """Shaped (features, outputs)."""
+    bias: Tensor
+    temperature: float = 1.0
+    """What its outputs should be divided by, to be as sure as it is right on rows that it did not see."""
 
 
 @dataclass(frozen=True)
-class _Problem:
+class Problem:
     objective: Objective
     features: Tensor
+    """With a mean squared norm of 1 at most."""
     targets: np.ndarray
+    weights: np.ndarray
+    """Of each term of the loss."""
     names: Tensor | None
-    bias: bool
+    """A unit vector for each class: the features of its name."""
+    has_bias: bool
 
-    def path(self, rows: np.ndarray, freedoms: tuple[int, ...]) -> Iterator[tuple[Tensor, Tensor]]:
+    def solve(self) -> Linear:
+        objective, order = self.objective, np.argsort(self.objective.strata(self.targets), kind="stable")
+        rows = order[:: -(-len(order) // _MOST_TUNED_ROWS)]
+        held_out = torch.zeros(len(_FREEDOMS), len(rows), len(objective.names))
+        for fold in range(min(_FOLDS, len(rows))):
+            scored = np.arange(len(rows)) % _FOLDS == fold
+            for outputs, model in zip(held_out, self._path(rows[~scored], _FREEDOMS), strict=True):
+                outputs[scored] = self.features[rows[scored]] @ model.weight + model.bias
+
+        targets, weights = torch.from_numpy(self.targets[rows]), torch.from_numpy(self.weights[rows])
+
+        def loss(freedom: int, temperature: float) -> float:
+            outputs = held_out[freedom] / temperature
+            # One imagined mistake keeps the temperature finite where every row is right.
+            mistake = outputs.std() if objective.classes else 0
+            return float((objective.loss(outputs, targets) * weights).sum() + mistake)
+
+        temperatures = _TEMPERATURES if objective.classes else [1.0]
+        choices = [
+            (freedom, temperature) for freedom in range(len(_FREEDOMS)) for temperature in temperatures
+        ]
+        freedom, temperature = min(choices, key=lambda choice: loss(*choice))
+        *_, best = self._path(order, _FREEDOMS[: freedom + 1])
+        return Linear(best.weight, best.bias, temperature)
+
+    def _path(self, rows: np.ndarray, freedoms: tuple[int, ...]) -> Iterator[Linear]:
         """A solution under each penalty. Each starts from the one before."""
-        x, y, outputs = self.features[rows], torch.from_numpy(self.targets[rows]), len(self.objective.names)
-        prior = self._prior(x, self.targets[rows])
+        x, prior = self.features[rows], self._prior(rows)
+        targets, weights = torch.from_numpy(self.targets[rows]), torch.from_numpy(self.weights[rows])
         # The solution lies in the span of the rows, which few rows make far smaller than the features.
-        basis = torch.linalg.qr(x.T).Q
-        start, x = x @ prior, F.pad(x @ basis, (0, 1), value=0.2 * self.bias)
-        solution = torch.zeros(x.shape[1], outputs, requires_grad=True)
+        basis = torch.linalg.qr(x.T).Q if len(x) < x.shape[1] else torch.eye(x.shape[1])
+        start, x = x @ prior, F.pad(x @ basis, (0, 1), value=_CONSTANT * self.has_bias)
+        solution = torch.zeros(x.shape[1], prior.shape[1], requires_grad=True)
         for freedom in freedoms:
-            optimizer = torch.optim.LBFGS(
-                [solution],
-                max_iter=_ITERATIONS,
-                history_size=6,
-                tolerance_change=1e-4,
-                line_search_fn="strong_wolfe",
-            )
 
-            def closure(freedom: int = freedom) -> Tensor:
+            def loss(freedom: int = freedom) -> Tensor:
                 solution.grad = None
-                loss = self.objective.loss(start + x @ solution, y).sum() + solution[:-1].square().sum() / (
-                    2 * freedom
-                )
-                loss.backward()
-                return loss
+                fit = (self.objective.loss(start + x @ solution, targets) * weights).sum()
+                (total := fit + solution[:-1].square().sum() / (2 * freedom)).backward()
+                return total
 
-            optimizer.step(closure)
-            yield prior + basis @ solution[:-1].detach(), 0.2 * solution[-1].detach()
+            limits = {"max_iter": _ITERATIONS, "history_size": 6, "tolerance_change": 1e-4}
+            torch.optim.LBFGS([solution], line_search_fn="strong_wolfe", **limits).step(loss)  # type: ignore[arg-type]
+            yield Linear(prior + basis @ solution[:-1].detach(), _CONSTANT * solution[-1].detach())
 
-    def _prior(self, x: Tensor, targets: np.ndarray) -> Tensor:
-        """Each class starts along its name, as far as its rows bear it out. A code counts for little."""
+    def _prior(self, rows: np.ndarray) -> Tensor:
+        """Each class starts along its name, as far as its rows bear that out. A code counts for little."""
         if self.names is None:
-            return torch.zeros(x.shape[1], len(self.objective.names))
-        centres = torch.stack([x[rows].sum(0) for rows in self.objective.rows_by_class(targets).values()])
-        agreement = (F.normalize(centres) * self.names).sum(1, keepdim=True).clamp(0, _MOST_AGREEMENT)
+            return torch.zeros(self.features.shape[1], len(self.objective.names))
+        members = self.objective.rows_by_class(self.targets[rows]).values()
+        centres = F.normalize(torch.stack([self.features[rows[own]].sum(0) for own in members]))
+        agreement = (centres * self.names).sum(1, keepdim=True).clamp(0, _MOST_AGREEMENT)
         return (_NAME_WEIGHT * agreement * self.names).T

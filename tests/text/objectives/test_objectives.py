@@ -69,7 +69,7 @@ def test_the_deciding_metric_comes_first_and_must_suit_the_labels():
 )
 def test_each_row_has_its_own_loss(objective, outputs, targets, losses):
     assert OBJECTIVES[objective.kind] is type(objective)
-    found = objective.loss(torch.tensor(outputs, dtype=torch.float32), torch.tensor(targets))
+    found = objective.loss(torch.tensor(outputs, dtype=torch.float32), torch.tensor(targets)).mean(1)
     assert found.tolist() == pytest.approx(list(losses))
 
 

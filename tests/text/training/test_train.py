@@ -90,7 +90,7 @@ def test_a_half_precision_checkpoint_trains_fp32_weights(trained, tiny_model, st
 
 
 def test_fast_and_stock_paths_end_with_the_same_adapter(trained):
-    quiet = dict(dropout=0, alpha=0, base="relu", learning_rate=1e-3)
+    quiet = dict(dropout=0, alpha=0, base="relu", learning_rate=1e-3, head_start="random")
     fast, stock = trained(**quiet), trained(**quiet, stock_path=True)
     assert (fast.results["path"], stock.results["path"]) == ("fast", "stock")
     torch.testing.assert_close(weights(fast), weights(stock), atol=1e-4, rtol=0)
