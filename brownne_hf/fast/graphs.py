@@ -36,10 +36,7 @@ class Graphs:
 
     def __call__(self, program: Hashable, *tensors: Tensor) -> Tensor:
         wanted = tuple(torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors)
-        key, plain = (
-            (program, wanted, torch.is_inference_mode_enabled()),
-            functools.partial(self.function, program),
-        )
+        key, plain = (program, wanted), functools.partial(self.function, program)
         if self._waiting or tensors[0].numel() > _MOST_ELEMENTS:
             return plain(*tensors)
         recording = self._met.get(key)
@@ -63,7 +60,11 @@ class Graphs:
         if free < total / 2:
             return None
         pool = self._pool or torch.cuda.graph_pool_handle()
-        with contextlib.suppress(torch.OutOfMemoryError):
+        with (
+            contextlib.suppress(torch.OutOfMemoryError),
+            torch.inference_mode(False),  # Later calls write to what this makes, whatever their mode.
+            torch.set_grad_enabled(any(wanted)),
+        ):
             recording = _Recording(function, tensors, wanted, pool)
             self._pool = pool
             return recording
@@ -124,13 +125,16 @@ class _Replay(torch.autograd.Function):
 @contextlib.contextmanager
 def _capture(pool: Any, device: torch.device) -> Iterator[Any]:
     """`torch.cuda.graph`, less the wait for the device and the emptying of its cache, which cost more."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(_stream(device)), _undisturbed():
+    graph, own, callers = torch.cuda.CUDAGraph(), _stream(device), torch.cuda.current_stream(device)
+    # Beginning a capture writes to the generator's state on the device, which replays read.
+    own.wait_stream(callers)
+    with torch.cuda.stream(own), _undisturbed():
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             yield graph
         finally:
             graph.capture_end()
+            callers.wait_stream(own)
 
 
 @contextlib.contextmanager
@@ -153,7 +157,7 @@ def _undisturbed() -> Iterator[None]:
 def _stream(device: torch.device) -> Any:
     """A stream to capture on. cuBLAS takes a workspace for good, which must not lie in a graph's memory."""
     stream = torch.cuda.Stream(device)
-    with torch.cuda.stream(stream), torch.inference_mode(False), torch.enable_grad():
+    with torch.cuda.stream(stream), torch.enable_grad():
         x = torch.ones(16, 16, device=device, requires_grad=True)
         torch.autograd.grad(torch.nn.functional.linear(x, x, x[0]).sum(), x)
     return stream

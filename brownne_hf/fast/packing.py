@@ -84,7 +84,7 @@ def _sizes(tokens: int, rows: int, longest: int, device: torch.device) -> tuple[
     """They depend on the batch alone, not on earlier ones: a device's dropout masks follow the shapes."""
     if device.type == "cpu":
         return _round_up(tokens, 8, 64), rows, _round_up(longest, 8, 64)
-    return _round_up(tokens, 256, 4), _round_up(rows, 8, 2), _round_up(longest, 64, 2)
+    return _round_up(tokens, 128, 4), _round_up(rows, 8, 2), _round_up(longest, 64, 2)
 
 
 def _round_up(size: int, least_step: int, steps_per_doubling: int) -> int:
