@@ -36,8 +36,7 @@ def describe(model: nn.Module, config: Any, base_path: str | None) -> tuple[Reco
         )
     masked = fields_to_mask(config) if altered else {}
     commit = _cached_commit(bare.name_or_path)
-    # transformers' loaders take the main branch, whatever revision the adapter names.
-    faithful = stock is not None and _builds_alike(bare, stock) and config.revision in (None, "main", commit)
+    faithful = stock is not None and _builds_alike(bare, stock) and _loads_all_of(config, commit)
     if base_path is not None or (name and not faithful):
         masked[BASE_FIELD] = base_path or name
     record = replace(record, **_own_facts(bare), base_revision=config.revision or commit, base_path=base_path)
@@ -80,6 +79,14 @@ def _builds_alike(model: Any, stock: Any) -> bool:
         if model.can_generate() and position_offset(model) is None:
             del facts["pad_token_id"]
     return ours == theirs
+
+
+def _loads_all_of(adapter: Any, main_commit: str | None) -> bool:
+    """transformers' loaders take the base's main branch, and in 5.17 they drop a trained head in silence."""
+    import transformers
+
+    drops_head = transformers.__version__.startswith("5.17.") and getattr(adapter, "modules_to_save", None)
+    return adapter.revision in (None, "main", main_commit) and not drops_head
 
 
 def _stock_config(model: Any, name: str | None, revision: str | None) -> Any:

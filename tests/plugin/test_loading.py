@@ -62,7 +62,11 @@ def test_stock_loaders_take_an_adapter_that_they_get_right(bert, lora, tmp_path,
     expected = model(ids, labels=torch.tensor([0, 1])).logits  # This sets the problem type.
     model.save_pretrained(out)
     for load in STOCK_LOADERS:
-        torch.testing.assert_close(load(out)(ids).logits, expected)
+        if transformers.__version__.startswith("5.17."):  # It would drop the trained head.
+            with pytest.raises(OSError, match="brownne_hf"):
+                load(out)
+        else:
+            torch.testing.assert_close(load(out)(ids).logits, expected)
 
 
 @pytest.mark.parametrize("model_class", [AutoModel, transformers.AutoModelForMaskedLM])
