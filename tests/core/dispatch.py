@@ -23,7 +23,7 @@ def has_kernel(name, backend):
     if name not in _table():  # A variant that torch generates from another.
         return has_kernel(name.partition(".")[0], backend)
     entry = _table()[name]
-    keys = [key for group in entry.get("dispatch", ()) for key in group.split(", ")]
+    keys = re.findall(r"\w+", " ".join(entry.get("dispatch", ())))
     if backend in keys or any(map(_COMPOSITE.fullmatch, keys)):
         return True
     if "structured_delegate" in entry:
