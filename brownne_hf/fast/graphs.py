@@ -26,6 +26,9 @@ class Graphs:
     Equal programs must mean the same kernels on the same shapes. A replay draws the random numbers that the
     call would, so results do not depend on what was met. All graphs share their working memory; so while one
     waits for its backward pass, other calls run plainly.
+
+    The first recording with a backward pass, and the first without, are checked against a plain call. Nothing
+    else waits for the device.
     """
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
@@ -33,6 +36,7 @@ class Graphs:
         self._met: dict[Hashable, _Recording | None] = {}
         self._waiting: weakref.WeakSet[_Turn] = weakref.WeakSet()
         self._pool: Any = None
+        self._checked: set[bool] = set()
 
     def __call__(self, program: Hashable, *tensors: Tensor) -> Tensor:
         wanted = tuple(torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors)
@@ -46,9 +50,10 @@ class Graphs:
                 recording = GRAPHS.attempt(lambda: self._record(plain, tensors, wanted), lambda: None)
             if key in self._met or len(self._met) < _MOST_PROGRAMS:
                 self._met[key] = recording
-        if recording is None:
-            return plain(*tensors)
-        if not any(wanted):
+        return plain(*tensors) if recording is None else self._replay(recording, *tensors)
+
+    def _replay(self, recording: "_Recording", *tensors: Tensor) -> Tensor:
+        if not any(recording.wanted):
             return recording.forward(tensors)
         return _Replay.apply(recording, self._waiting, *tensors)
 
@@ -66,9 +71,41 @@ class Graphs:
             torch.set_grad_enabled(any(wanted)),
         ):
             recording = _Recording(function, tensors, wanted, pool)
+            if any(wanted) not in self._checked:
+                _check(functools.partial(self._replay, recording), function, tensors, wanted)
+                self._checked.add(any(wanted))
             self._pool = pool
             return recording
         return None
+
+
+def _check(
+    replay: Callable[..., Tensor],
+    plain: Callable[..., Tensor],
+    tensors: Sequence[Tensor],
+    wanted: Sequence[bool],
+) -> None:
+    """A kernel that cannot be replayed fails silently, and which kernels run depends on the card."""
+
+    def results(function: Callable[..., Tensor]) -> list[Tensor]:
+        leaves = _leaves([tensor.clone() for tensor in tensors], wanted)
+        with torch.random.fork_rng([leaves[0].device] if leaves[0].is_cuda else []):
+            output = function(*leaves)
+            grads = _gradients(output, leaves, output.detach().cos() / len(output)) if any(wanted) else ()
+        return [result.detach().nan_to_num(0, 0, 0) for result in (output, *grads)]
+
+    # Sums in another order differ by far less than this, and other dropout masks by far more.
+    for got, expected in zip(results(replay), results(plain), strict=True):
+        if (got - expected).norm() > 0.05 * expected.norm():
+            raise ArithmeticError("a replay differed from the call that it recorded")
+
+
+def _leaves(tensors: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor]:
+    return [tensor.detach().requires_grad_(want) for tensor, want in zip(tensors, wanted, strict=True)]
+
+
+def _gradients(output: Tensor, leaves: Sequence[Tensor], grad: Tensor) -> tuple[Tensor, ...]:
+    return torch.autograd.grad(output, [leaf for leaf in leaves if leaf.requires_grad], grad)
 
 
 class _Recording:
@@ -78,20 +115,18 @@ class _Recording:
         self, function: Callable[..., Tensor], tensors: Sequence[Tensor], wanted: Sequence[bool], pool: Any
     ) -> None:
         self.inputs, self.wanted = [tensor.detach().clone() for tensor in tensors], wanted
-        leaves = [
-            tensor.detach().requires_grad_(want) for tensor, want in zip(self.inputs, wanted, strict=True)
-        ]
+        leaves = _leaves(self.inputs, wanted)
         with _capture(pool, tensors[0].device) as self._forward:
             output = function(*leaves)
         self.output = output.detach()
         if any(wanted):
             self.grad = torch.empty_like(output)
             with _capture(pool, output.device) as self._backward:
-                self.grads = torch.autograd.grad(output, [x for x in leaves if x.requires_grad], self.grad)
+                self.grads = _gradients(output, leaves, self.grad)
 
     def forward(self, tensors: Sequence[Tensor]) -> Tensor:
         for slot, tensor in zip(self.inputs, tensors, strict=True):
-            slot.copy_(tensor)
+            slot.copy_(tensor.detach())
         self._forward.replay()
         return self.output.clone()
 

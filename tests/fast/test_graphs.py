@@ -130,9 +130,16 @@ def test_predictions_outlive_later_replays(pair, mode):
     assert recordings(classifiers[0]) == 1
 
 
-def test_a_model_that_cannot_be_recorded_runs_plainly_after_one_notice(pair, caplog):
+@pytest.mark.parametrize("fault", ["waits", "replays wrongly"])
+def test_a_model_that_cannot_be_replayed_runs_plainly_after_one_notice(pair, monkeypatch, caplog, fault):
     model = build(dropout=0.1)
-    vars(model.roberta.encoder.layer[1].intermediate)["intermediate_act_fn"] = lambda x: x / x.max().item()
+    if fault == "waits":
+        vars(model.roberta.encoder.layer[1].intermediate)["intermediate_act_fn"] = lambda x: (
+            x / x.max().item()
+        )
+    else:
+        backward = graphs._Recording.backward
+        monkeypatch.setattr(graphs._Recording, "backward", lambda self, grad: backward(self, grad.flip(1)))
     classifiers = pair(model)
     for seed in range(4):
         assert_alike(classifiers, batch([19, 4]), seed)
@@ -150,11 +157,13 @@ def test_a_gpu_agrees_with_the_cpu_and_is_never_waited_for(family, pooling, dtyp
         FastClassifier(twin, torch.float32, pooling=pooling, operations=portable), twin, inputs
     )
     fast = FastClassifier(model, getattr(torch, dtype), "cuda", pooling=pooling)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        results = [logits_and_gradients(fast, model, inputs) for _ in range(3)]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    results = []
+    for mode in ("error", "default", "error"):  # The second call records, and checks its recording.
+        torch.cuda.set_sync_debug_mode(mode)
+        try:
+            results.append(logits_and_gradients(fast, model, inputs))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
     assert max(distance(result, exact) for result in results) < error
     assert recordings(fast) == 1
 
