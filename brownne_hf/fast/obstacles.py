@@ -14,7 +14,7 @@ _HARMLESS_HOOKS = ("brownne_hf.", "transformers.utils.output_capturing")
 _RUN_AS_THEY_ARE = ("embeddings", "pooler")
 
 
-def obstacle(model: Any, _dtype: object = None) -> str | None:
+def obstacle(model: Any) -> str | None:
     """Why the fast path cannot run this transformers model, with or without LoRA; None if it can."""
     family = family_of(model)
     if family is None or getattr(model.config, "is_decoder", False):
