@@ -61,9 +61,6 @@ class Hardware:
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
 
-    def send(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=self.device.type == "cuda")
-
     def add_up(self, tensor: Tensor) -> Tensor:
         """In place, over the processes."""
         if self.world_size > 1:

@@ -62,7 +62,7 @@ class ModelOptions(Checked):
     split_special_tokens: bool = True
     """Read [SEP], </s> and their like in a text as plain text."""
     pooling: Literal["mean", "model"] | None = None
-    """The head reads the mean of the tokens, or what the model gives it. Default: mean, for single texts."""
+    """The head reads the mean of the tokens, or what the model gives it. Default: mean, where it can."""
     head_start: Literal["probe", "random"] | None = None
     """A new head starts as a linear model of the frozen features, or at random. Default: probe."""
     layers: tuple[str, ...] = ()
@@ -101,7 +101,7 @@ class LearningOptions(Checked):
 
     learning_rate: float | None = None
     """AdamW's peak rate. Default: 1e-3, or 4e-4 for built-in tasks."""
-    num_train_epochs: int | None = None
+    num_train_epochs: float | None = None
     """Default: the task's, or as suits the number of rows."""
     max_train_steps: int | None = None
     """Train for this many steps, in place of --num_train_epochs."""
@@ -120,7 +120,7 @@ class LearningOptions(Checked):
     max_grad_norm: float = 1.0
     """Gradients are clipped to this norm; 0 turns that off."""
     class_weight: Literal["balanced", "none"] | None = None
-    """balanced lets rare classes count as much as common ones. Default: that, but none in built-in tasks."""
+    """balanced lets rare classes count as much as common ones: the default, unless accuracy is to decide."""
     seed: int = 42
     """Seeds the new weights, the batch order, dropout and the noise."""
     metric_name: str | None = None

@@ -68,7 +68,7 @@ def make_plan(options: FitOptions, recipe: Recipe, data: Data, origin: Origin, w
         "max_length": choose_max_length(
             origin.backbone.tokenizer, model, options.max_length, recipe.max_length, pair=pair
         ),
-        "pooling": _pooling(options, recipe, origin, pair),
+        "pooling": _pooling(options, recipe, origin),
         "head_start": options.head_start or ("random" if origin.knows_labels else recipe.head_start),
         "layers": options.layers or _usual_layers(model, stack),
         "stack": stack,
@@ -77,7 +77,8 @@ def make_plan(options: FitOptions, recipe: Recipe, data: Data, origin: Origin, w
         "lora_alpha": adapter.config.lora_alpha if adapter else options.lora_alpha or 16,
         "lora_target_modules": options.lora_target_modules or (() if adapter else recipe.lora_target_modules),
         "dropout": recipe.dropout(options),
-        "class_weight": options.class_weight or recipe.class_weight,
+        "class_weight": options.class_weight
+        or ("none" if options.metric_name == "accuracy" else recipe.class_weight),
         "learning_rate": options.learning_rate or recipe.learning_rate,
         "schedule": choose_schedule(options, recipe, len(data.train), world_size),
     }
@@ -97,7 +98,7 @@ def _usual_layers(model: Any, stack: str | None) -> tuple[str, ...]:
         raise UserError(f"{error} To train with no patch, use `layers='none'`.") from error
 
 
-def _pooling(options: FitOptions, recipe: Recipe, origin: Origin, pair: bool) -> str:
+def _pooling(options: FitOptions, recipe: Recipe, origin: Origin) -> str:
     """A trained head or adapter goes on reading what it was trained on."""
     possible = can_pool_by_mean(origin.backbone.model)
     if options.pooling == "mean" and not possible:
@@ -105,5 +106,5 @@ def _pooling(options: FitOptions, recipe: Recipe, origin: Origin, pair: bool) ->
         raise UserError(
             f"{setting('pooling', 'mean')}: a stock {name} could not be exported so. Leave it out."
         )
-    usual = recipe.pooling if possible and not pair and not origin.knows_labels else "model"
+    usual = recipe.pooling if possible and not origin.knows_labels else "model"
     return options.pooling or (origin.adapter.pooling if origin.adapter else usual)

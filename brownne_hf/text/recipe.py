@@ -15,7 +15,7 @@ def _usual_batch_size(rows: int) -> int:
 
 
 def _steps_after_a_probe(rows: int, steps_per_epoch: int) -> int:
-    return max(20, round(2.5 * steps_per_epoch))
+    return max(20, round(3 * math.sqrt(rows)), 2 * steps_per_epoch)
 
 
 def steps_from_random(rows: int, steps_per_epoch: int) -> int:
@@ -28,7 +28,7 @@ class Recipe:
     """The defaults are for users' own data. docs/training.md gives the reasons."""
 
     model: str = "intfloat/e5-base-v2"
-    pair_model: str = "intfloat/e5-base-v2"
+    pair_model: str = "cross-encoder/nli-MiniLM2-L6-H768"
     max_length: int = 512
     """Or the model's limit, if that is lower."""
     pooling: Literal["mean", "model"] = "mean"

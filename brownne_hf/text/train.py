@@ -53,10 +53,7 @@ class Job:
         """The options, with what the plan chose. They repeat the run whatever a later release's defaults."""
         schedule, settings = self.plan.schedule, vars(self.options) | self.plan.settings
         if self.options.max_train_steps is None:
-            whole = schedule.steps % schedule.steps_per_epoch == 0
-            settings |= (
-                {"num_train_epochs": int(schedule.epochs)} if whole else {"max_train_steps": schedule.steps}
-            )
+            settings["num_train_epochs"] = schedule.epochs
         settings["model_name_or_path"] = self.base_name
         return settings | {name: absolute(settings[name]) for name in PATHS if settings.get(name)}
 

@@ -42,6 +42,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 GLUE = {"rte": ("RTE", 1, 2, 3), "mrpc": ("MRPC", 3, 4, 0), "stsb": ("STS-B", 7, 8, 9)}
 
 Predict = Callable[[list[Any]], Any]
+# The frozen probe's, by model and task: every size and draw scores the same rows.
+TEST_FEATURES: dict[tuple[str, str], np.ndarray] = {}
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,13 @@ def probe(trial: Trial) -> Predict:
     scale = np.linalg.norm(features - centre, axis=1).mean()
     many_classes = trial.cell.task in ("clinc", "nlupp")
     head = linear(trial, (features - centre) / scale, 10 if many_classes else 3)
-    return lambda texts: head((embed(texts) - centre) / scale)
+
+    def predict(texts: list[Any]) -> Any:
+        if (key := (trial.model, trial.cell.task)) not in TEST_FEATURES:
+            TEST_FEATURES[key] = embed(texts)
+        return head((TEST_FEATURES[key] - centre) / scale)
+
+    return predict
 
 
 def setfit(trial: Trial) -> Predict:
@@ -210,9 +218,11 @@ def setfit_steps(trial: Trial) -> int:
 def ours(trial: Trial) -> Predict:
     name = "TextRegressor" if trial.cell.metric == "pearson" else "TextClassifier"
     estimator = getattr(importlib.import_module("brownne_hf"), name)
-    named = trial.options.pair_model if trial.cell.task in GLUE else trial.options.model_name_or_path
-    keywords = {"model_name_or_path": named} if named else {}
-    return estimator(seed=trial.draw, **keywords).fit(trial.texts, trial.labels).predict
+    return (
+        estimator(model_name_or_path=trial.model, seed=trial.draw, disable_tqdm=True)
+        .fit(trial.texts, trial.labels)
+        .predict
+    )
 
 
 CONTENDERS = {"tfidf": tfidf, "probe": probe, "setfit": setfit, "ours": ours}
@@ -236,13 +246,12 @@ def measure(options: argparse.Namespace, name: str, draw: int, contender: str) -
     if contender in IMPORTS:
         importlib.import_module(IMPORTS[contender])
     predict, fit_seconds = timed(CONTENDERS[contender], trial)
-    predictions, predict_seconds = timed(predict, test_texts)
+    predictions = predict(test_texts)
     return {
         "rows": len(rows),
         "metric": cell.metric,
         "score": round(100 * float(score(cell.metric, test_labels, list(predictions))), 2),
         "fit_seconds": fit_seconds,
-        "predict_seconds": predict_seconds,
         **({"max_steps": setfit_steps(trial)} if contender == "setfit" else {}),
         "model": trial.model,
         "device": torch.cuda.get_device_name() if DEVICE == "cuda" else f"{platform.machine()} CPU",

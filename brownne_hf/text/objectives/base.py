@@ -113,6 +113,10 @@ class Objective(ABC):
         """Weights for the terms of `loss`, with a mean of 1, under which rare labels count as much as any."""
         return np.ones((len(labels), 1), np.float32)
 
+    def balance_in_training(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same for small batches: such weights, and an offset that the loss adds to each output."""
+        return self.balance(labels), np.zeros(len(self.names), np.float32)
+
     def as_given(self, labels: np.ndarray, values: np.ndarray | None, *, in_columns: bool) -> Any:
         """For Python: in the form that the training labels had. `values` are the user's own for `names`."""
         return labels

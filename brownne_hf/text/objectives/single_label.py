@@ -104,6 +104,11 @@ class SingleLabel(Classes):
         weights = 1 / np.bincount(labels)[labels, None]
         return (weights / weights.mean()).astype(np.float32)
 
+    def balance_in_training(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Heavy weights make a network memorise the rare rows. Offsets do not (Menon et al., 2021)."""
+        shares = np.bincount(labels, minlength=len(self.names)).clip(1) / len(labels)
+        return np.ones((len(labels), 1), np.float32), np.log(shares, dtype=np.float32)
+
     def as_given(self, labels: np.ndarray, values: Any, *, in_columns: bool) -> np.ndarray:
         return values[labels]
 

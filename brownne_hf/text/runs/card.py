@@ -53,7 +53,7 @@ def run_card(results: dict[str, Any], schema: Schema, pictures: Sequence[str], p
         "`hf upload`, but not out of a copy or an archive of this folder."
         if private
         else "This folder holds none of your texts.",
-        "The other files name your data file, its columns and its labels. An export holds no texts.",
+        "The other files hold your data's relative path, columns and labels. An export holds no texts.",
     )
 
 

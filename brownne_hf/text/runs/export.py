@@ -45,7 +45,7 @@ _FOLDED = (
     "to int8** without checking its answers: with one scale for a whole matrix, most of those weights can "
     "round to zero. A run that keeps the model's activation has no such weights."
 )
-_POOLED = "Its last layer is no trained one: it gives the head the mean of the tokens."
+_POOLED = "Its head reads the mean of the tokens, which in most model families takes one added layer."
 _TRAIN_FURTHER = "To train further, start from the run's adapter, not from this checkpoint."
 
 

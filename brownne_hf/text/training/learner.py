@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import get_scheduler
 
+from brownne_hf.fast.packing import send
 from brownne_hf.text.model.encoding import Encoded
 from brownne_hf.text.model.trainee import Trainee
 from brownne_hf.text.plan import Plan
@@ -42,10 +43,10 @@ class Learner:
             trainee.network.hardware,
         )
         self.plan, self.encoded, self.targets, self.parts = plan, encoded, targets, parts
-        balanced = plan.class_weight == "balanced"
-        self.weighting = (
-            self.objective.balance(targets) if balanced else np.ones((len(targets), 1), np.float32)
-        )
+        self.weighting, offsets = np.ones((len(targets), 1), np.float32), np.zeros(1, np.float32)
+        if plan.class_weight == "balanced":
+            self.weighting, offsets = self.objective.balance_in_training(targets)
+        self.offsets = send(offsets, self.hardware.device)
         self.network.path.train()
         self.network.model.train()
         self.weights = trainee.weights
@@ -85,10 +86,8 @@ class Learner:
         for batch in share_out(
             rows, self.encoded.lengths(rows), hardware.rank, hardware.world_size, self.parts
         ):
-            targets, weights = (
-                hardware.send(torch.from_numpy(a[batch])) for a in (self.targets, self.weighting)
-            )
-            terms = self.objective.loss(self.network.forward(self.encoded, batch), targets)
+            targets, weights = (send(a[batch], hardware.device) for a in (self.targets, self.weighting))
+            terms = self.objective.loss(self.network.forward(self.encoded, batch) + self.offsets, targets)
             loss = (terms * weights).sum() / len(rows)
             self.scaler.scale(loss).backward()
             total += loss.detach()

@@ -49,7 +49,9 @@ class Problem:
             for outputs, model in zip(held_out, self._path(rows[~scored], _FREEDOMS), strict=True):
                 outputs[scored] = self.features[rows[scored]] @ model.weight + model.bias
 
-        targets, weights = torch.from_numpy(self.targets[rows]), torch.from_numpy(self.weights[rows])
+        targets = torch.from_numpy(self.targets[rows])
+        # Weights within a row would favour a penalty that says yes to every rare label.
+        weights = torch.from_numpy(self.weights[rows]) if self.weights.shape[1] == 1 else 1
 
         def loss(freedom: int, temperature: float) -> float:
             outputs = held_out[freedom] / temperature

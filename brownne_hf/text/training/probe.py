@@ -16,7 +16,7 @@ from brownne_hf.text.model.network import Network
 from brownne_hf.text.training.learner import Learner
 from brownne_hf.text.training.linear import Problem
 
-_MOST_ROWS, _GAUGED_ROWS = 20_000, 100
+_MOST_ROWS, _GAUGED_ROWS = 10_000, 100
 # Where the rows' features barely differ, magnifying that would also magnify the first step of LoRA.
 _LEAST_SPREAD = 0.1
 # Training spreads the outputs on its own rows, and new rows bear out only a little of that.
@@ -34,7 +34,10 @@ def start_as_probe(learner: Learner) -> float | None:
     spread, extent = (_norm(features - middle) for middle in (centre, features.mean(1, keepdim=True)))
     size = max(spread, _LEAST_SPREAD * extent, 1e-6)
     names = None if objective.classes is None or learner.encoded.pairs else _names(network, objective.classes)
-    given = (features - centre) / size, learner.targets[rows], learner.weighting[rows], names
+    weights = (
+        objective.balance(learner.targets) if learner.plan.class_weight == "balanced" else learner.weighting
+    )
+    given = (features - centre) / size, learner.targets[rows], weights[rows], names
     model = network.hardware.on_main(Problem(objective, *given, layer.bias is not None).solve)
 
     layer.weight.data.copy_(model.weight.T / size)

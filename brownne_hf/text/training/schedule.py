@@ -50,7 +50,8 @@ def choose_schedule(options: LearningOptions, recipe: Recipe, rows: int, world_s
     shared = (options.per_device_train_batch_size or 0) * options.gradient_accumulation_steps * world_size
     batch_size = shared or recipe.batch_size(rows)
     epoch = math.ceil(rows / batch_size)
-    steps = options.max_train_steps or (options.num_train_epochs or 0) * epoch or recipe.steps(rows, epoch)
+    asked = options.num_train_epochs and max(1, round(options.num_train_epochs * epoch))
+    steps = options.max_train_steps or int(asked or recipe.steps(rows, epoch))
     warmup = int(_WARMUP_SHARE * steps) if options.num_warmup_steps is None else options.num_warmup_steps
     return Schedule(rows, batch_size, steps, warmup, options.seed)
 
