@@ -105,7 +105,7 @@ def _draw(disc: Disc, seed: int, diagonal: dict[str, Any], sweep: list[dict[str,
     for axis, (key, (name, papers)) in zip(axes[4:], _PAPERS_FIGURES.items(), strict=True):
         axis.loglog(_SWEEP_N, [row[key] for row in sweep], "o-", label="the paper's method")
         axis.axhline(diagonal[key], color="C1", linestyle="--", label="narrowing (no fixed n)")
-        axis.hlines(papers, 100, _SWEEP_N[-1], "k", ":", label="as the paper reports")
+        axis.plot([100, _SWEEP_N[-1]], [papers] * 2, "k:", label="as the paper reports")
         axis.set(title=f"{name} on the diagonal", xlabel="n (linear rectangle)", ylabel=key.replace("_", " "))
         axis.legend()
     return figure

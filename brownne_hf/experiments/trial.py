@@ -13,9 +13,9 @@ from ..plugin import patch
 from .images import ImageData, Images
 
 HIDDEN_WIDTHS = {"standard": (128,) * 3 + (64,) * 3, "adversarial": (128,) * 6 + (64,) * 6}
-# What the studies of docs/results.md chose on a tenth of EMNIST, and on all of it.
+# From the studies in results/. Their standard MLP gains more at 0.25 and 0.5, but those lose on the digits.
 _USUAL_NOISE = {
-    "standard": {"layers": (0,), "alpha": 0.5},
+    "standard": {"layers": (0,), "alpha": 0.1},
     "adversarial": {"layers": tuple(range(12)), "alpha": 0.03},
 }
 
@@ -27,7 +27,7 @@ class Mlp:
     layers: tuple[int, ...] | None = None
     """The Brownian activations, from zero; none makes a plain MLP. Default: 0, or all if adversarial."""
     alpha: float | None = None
-    """Strength of the noise. Default: 0.5, or 0.03 if adversarial."""
+    """Strength of the noise. Default: 0.1, or 0.03 if adversarial."""
     brownian_n: int = 0
     """The density's n; each step up doubles the variance of the backward noise."""
     brownian_v: float = 1.0

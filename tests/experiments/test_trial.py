@@ -54,10 +54,9 @@ def test_evaluating_between_epochs_changes_nothing(digits):
 
 
 @pytest.mark.parametrize("architecture", ["standard", "adversarial"])
-def test_the_default_noise_is_the_one_that_the_kept_study_confirmed(architecture):
+def test_the_default_noise_beat_relu_in_the_kept_search(architecture):
     kept = json.loads((Path(__file__).parents[2] / f"results/{architecture}-10.json").read_bytes())
-    chosen = kept["metrics"]["top1"]["brownian"]
+    scores = {trial["description"]: trial["score"] for trial in reversed(kept["search"])}
     patched = brownne_hf.status(build_mlp(Mlp(architecture=architecture), 4, 2))
     layers = "all" if len(patched) == 12 else " ".join(str(each.layer) for each in patched)
-    assert chosen["verdict"] == "helps"
-    assert chosen["description"] == f"layers {layers}, alpha {patched[0].alpha}, n {patched[0].n}"
+    assert scores[f"layers {layers}, alpha {patched[0].alpha}, n {patched[0].n}"] > scores["unpatched"]
