@@ -1,5 +1,6 @@
 """`brownne_hf.compare`: a study around the user's own training loop."""
 
+import json
 import logging
 import os
 import time
@@ -145,7 +146,12 @@ def compare(
         loop.predict,
         lambda trial: seen["seconds"] * trial.share * len(trial.split.train),
         lambda candidate: _advice(candidate, where),
-        {"loop": seen, "identity": dict(identity or {}), "where": where, "lower_is_better": lower_is_better}
+        {
+            "loop": seen,
+            "identity": json.dumps({**(identity or {})}, default=str, sort_keys=True),
+            "where": where,
+            "lower_is_better": lower_is_better,
+        }
         | {"row checksum": zlib.crc32(ids.tobytes()), "training rows": len(rows.training)},
         ruined=lambda scores: np.full_like(scores, scores.max() if lower_is_better else scores.min()),
         notes=() if shortens else (_NO_SHARE,),

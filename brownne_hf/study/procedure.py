@@ -79,7 +79,9 @@ def conduct(
     margin = None
     if pair:
         noisy, plain = (scores_of(workload.measures[0], [trial]) for trial in pair)
-        foresee(margin := foreseen_margin(noisy, plain, splits))
+        # Arms that agree on every one of the search's rows foretell nothing.
+        if margin := foreseen_margin(noisy, plain, splits) or None:
+            foresee(margin)
     play(confirmation := _confirmation(design, splits, arms))
     scores = {
         measure: {

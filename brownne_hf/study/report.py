@@ -48,9 +48,9 @@ def write_report(folder: Path, results: dict[str, Any]) -> None:
 
 def _verdict(results: dict[str, Any]) -> Iterator[str]:
     verdict, *details, advice = results["summary"]
-    yield f"**{verdict}** {plain(' '.join(details))}"
-    yield from (f"**Warning.** {plain(warning)}" for warning in results["warnings"])
-    yield plain(advice)
+    yield f"**{verdict}** {' '.join(details)}"
+    yield from (f"**Warning.** {warning}" for warning in results["warnings"])
+    yield advice
     # Indented, since a path could hold the backticks that end a fence.
     yield textwrap.indent(results["command"], "    ")
 

@@ -104,13 +104,12 @@ def _run(
         return [load_trial(trial_file(folder, trial)) for trial in trials]
 
     def foresee(margin: float) -> None:
-        if margin:
-            logger.info(
-                "From the search, expect an interval of about %.2g to either side in %s, or wider if whole "
-                "runs vary much. A smaller gain will be inconclusive; more `seeds` and more rows narrow it.",
-                margin,
-                workload.measures[0].name,
-            )
+        logger.info(
+            "From the search, expect an interval of about %.2g to either side in %s, so no smaller gain can "
+            "show. If whole runs vary much, it can be several times wider. More `seeds` and rows narrow it.",
+            margin,
+            workload.measures[0].name,
+        )
 
     with tqdm(total=len(planned), unit="trial", leave=False, disable=not bar) as progress:
         findings = conduct(workload, design, splits, run, foresee)

@@ -39,6 +39,7 @@ Spell = Callable[[dict[str, Any]], str]
 
 # The most training sets' worth of rows that the confirmation draws from.
 _POOL = 50
+_POOLED = "With no validation file, the study puts the held-out rows back, and cross-validates."
 
 
 def compare_on_texts(
@@ -108,7 +109,8 @@ def prepare_study(
         identity,
         log_loss if objective.classes else None,
         constant_score,
-        notes=tuple(note.replace("`", "") for note in job.data.notes),
+        notes=tuple(note.replace("`", "") for note in job.data.notes)
+        + (_POOLED,) * (len(rows.training) > len(job.data.train)),
         upgrade=upgraded_identity,
     )
     return workload, suit_to_model(design, options, trials)
@@ -124,7 +126,7 @@ def _rows(data: Data, options: CompareOptions, load: Load) -> tuple[Examples, St
     own = Examples.joined([data.train, *list(data.validation.values())[:1]])
     parts, training = {"text": own}, data.train
     if data.held_out and not (sampled or options.validation_fraction or options.max_eval_samples):
-        logger.info("With no validation file, the study pools those rows again and cross-validates.")
+        logger.info(_POOLED)
         training = own
     elif sampled and data.validation:
         parts["pool"] = load(replace(options, train_fraction=1.0, max_train_samples=_POOL * len(training)))[
