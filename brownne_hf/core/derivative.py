@@ -9,11 +9,10 @@ values of shape `(...)`, or `(..., *out)` if it is vector-valued, and treats eac
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, Unpack
 
 import torch
 from torch import Tensor
-from typing_extensions import Unpack
 
 from .checks import as_points, check_whole, checked_values
 from .densities import Density, check_density

@@ -93,7 +93,7 @@ class _TextEstimator(BaseEstimator, _Options):
     def load(cls, run_dir: Place, **keywords: Any) -> Self:
         """Open a run folder, whose settings become the keywords. `model_name_or_path` finds a moved base."""
         run = open_run(os.fspath(run_dir))
-        if (run.schema.objective.problem_type == "regression") != cls._regression:
+        if (run.schema.objective.classes is None) != cls._regression:
             other = "TextClassifier" if cls._regression else "TextRegressor"
             raise UserError(f"{run_dir} holds a {run.schema.objective.title}. Open it with {other}.load.")
         kept = {*names_of(ModelOptions), *names_of(LearningOptions)}

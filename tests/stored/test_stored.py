@@ -61,9 +61,9 @@ def test_run_predicts_what_it_did():
     assert list(map(float, column("again.csv", "probability_liked"))) == probabilities()
 
 
-def test_run_exports():
-    assert main(["export", "run", "--output_dir", "model"]) == 0
-    assert probabilities_of(AutoModelForSequenceClassification.from_pretrained("model")) == probabilities()
+def test_run_exports_also_over_its_earlier_export():
+    assert main(["export", "run", "--output_dir", "export", "--overwrite_output_dir"]) == 0
+    assert probabilities_of(AutoModelForSequenceClassification.from_pretrained("export")) == probabilities()
 
 
 def assert_same_weights(folder):

@@ -1,5 +1,6 @@
 """One merged checkpoint for stock transformers, checked against the run's own model."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from brownne_hf.plugin import fold_patch, fold_pooling, pools_by_mean
 from brownne_hf.text.data.examples import Examples
 from brownne_hf.text.data.files import open_table
 from brownne_hf.text.data.options import FileOptions
-from brownne_hf.text.hardware import choose_hardware
+from brownne_hf.text.hardware import Hardware, choose_hardware
 from brownne_hf.text.model.encoding import encode
 from brownne_hf.text.model.head import output_layer
 from brownne_hf.text.model.network import Network
@@ -70,6 +71,13 @@ class Check:
         return self.peak <= _FP16_ROOM
 
 
+@dataclass(frozen=True)
+class _Reference:
+    examples: Examples
+    logits: np.ndarray
+    tolerance: float
+
+
 def export(
     run: Run,
     output: OutputFolder,
@@ -84,26 +92,14 @@ def export(
         HardwareOptions(mixed_precision="no", threads=threads, use_cpu=True, stock_path=True)
     )
     swapped = any(one["base"] == "relu" and one["original"].lower() != "relu" for one in run.results["patch"])
+    load = functools.partial(load_run, run, hardware, base)
     with hardware.in_use(), output.writing() as (folder, record):
-        trained = load_run(run, hardware, base)
-        examples = _check_rows(run, trained.network.tokenizer)
-        expected = trained.network.outputs(encode(examples, trained.network.tokenizer))
-        # Scores come in any unit. The last layer's weights carry it even where these rows all score alike.
-        unit = max(float(expected.std()), float(output_layer(trained.network.model).weight.detach().norm()))
-        scored = run.schema.objective.problem_type == "regression"
-        tolerance = _TOLERANCE * unit + 1e-6 * float(np.abs(expected).max()) if scored else _TOLERANCE
-        pooled, unused = pools_by_mean(trained.network.bare), [trained.network]
+        trained = load()
+        reference, pooled = _reference(run, trained.network), pools_by_mean(trained.network.bare)
 
         def write(scale: int) -> Check:
-            _save_merged(
-                unused.pop() if unused else load_run(run, hardware, base).network, examples, scale, folder
-            )
-            # As its users will load it: from the files, with no keywords that change what it computes.
-            model = AutoModelForSequenceClassification.from_pretrained(folder, use_kernels=False)
-            stock = Network(model, AutoTokenizer.from_pretrained(folder), hardware)
-            with _watching_linear_layers(model) as peaks:
-                difference = np.abs(stock.outputs(encode(examples, stock.tokenizer)) - expected).max()
-            return Check(scale, len(examples), float(difference), tolerance, max(peaks))
+            _save_merged(load().network, reference.examples, scale, folder)
+            return _check_saved(folder, reference, scale, hardware)
 
         check = _best(write, ((scale,) if scale else _SCALES) if swapped else (1,), may_shrink=scale is None)
         cautions = [_NO_FP16] * (not check.fits_fp16) + [_FOLDED] * swapped
@@ -130,11 +126,9 @@ def _best(write: Callable[[int], Check], scales: tuple[int, ...], *, may_shrink:
             f"and the limit is {check.tolerance:.2g}. Try a larger `scale`, train with `base='keep'` and "
             "`pooling='model'`, or load the run with brownne_hf.from_pretrained."
         )
-    if (
-        check.fits_fp16
-        or not may_shrink
-        or (smaller := scale >> math.ceil(math.log2(check.peak / _FP16_ROOM))) < 2
-    ):
+    if check.fits_fp16 or not may_shrink:
+        return check
+    if (smaller := scale >> math.ceil(math.log2(check.peak / _FP16_ROOM))) < 2:
         return check
     second = write(smaller)
     return second if second.agrees and second.fits_fp16 else write(scale)
@@ -150,6 +144,26 @@ def _save_merged(network: Network, examples: Examples, scale: int, folder: Path)
         raise UserError(f"Nothing was exported: {error}") from error
     model.save_pretrained(folder)
     save_tokenizer(network.tokenizer, folder)
+
+
+def _check_saved(folder: Path, reference: _Reference, scale: int, hardware: Hardware) -> Check:
+    # As its users will load it: from the files, with no keyword that changes what it computes.
+    model = AutoModelForSequenceClassification.from_pretrained(folder, use_kernels=False)
+    stock = Network(model, AutoTokenizer.from_pretrained(folder), hardware)
+    with _watching_linear_layers(model) as peaks:
+        logits = stock.outputs(encode(reference.examples, stock.tokenizer))
+    difference = float(np.abs(logits - reference.logits).max())
+    return Check(scale, len(logits), difference, reference.tolerance, max(peaks))
+
+
+def _reference(run: Run, network: Network) -> _Reference:
+    examples = _check_rows(run, network.tokenizer)
+    logits, tolerance = network.outputs(encode(examples, network.tokenizer)), _TOLERANCE
+    if run.schema.objective.classes is None:
+        # Scores come in any unit. The last layer's weights carry it even where these rows all score alike.
+        unit = max(float(logits.std()), float(output_layer(network.model).weight.detach().norm()))
+        tolerance = _TOLERANCE * unit + 1e-6 * float(np.abs(logits).max())
+    return _Reference(examples, logits, tolerance)
 
 
 def _check_rows(run: Run, tokenizer: Any) -> Examples:
