@@ -66,21 +66,22 @@ def test_run_exports_also_over_its_earlier_export():
     assert probabilities_of(AutoModelForSequenceClassification.from_pretrained("export")) == probabilities()
 
 
-def assert_same_weights(folder):
-    weights = (load_file(Path(name, "adapter_model.safetensors")) for name in (folder, "run"))
-    # Another processor rounds otherwise, and Adam's steps magnify that.
-    torch.testing.assert_close(*weights, atol=2e-3, rtol=2e-3)
+def distance_from_the_run(folder):
+    """Relative to the weights' size. Another processor rounds otherwise, and Adam's steps magnify that."""
+    files = (load_file(Path(name, "adapter_model.safetensors")) for name in (folder, "run"))
+    own, stored = (torch.cat([file[key].flatten() for key in sorted(file)]) for file in files)
+    return (own - stored).norm() / stored.norm()
 
 
 def test_stopped_run_ends_with_the_weights_of_the_one_that_never_stopped(capsys):
     assert main(["train", "--resume_from_checkpoint", "stopped", "--use_cpu"]) == 0
     assert "Resuming after step 7." in capsys.readouterr().out
-    assert_same_weights("stopped")
+    assert distance_from_the_run("stopped") < 1e-3
 
 
 def test_settings_repeat_the_run_whatever_todays_defaults():
     assert main(["train", "--config", "run/settings.json", "--output_dir", "again", "--use_cpu"]) == 0
-    assert_same_weights("again")
+    assert distance_from_the_run("again") < 0.02  # A probe's solver stops near its optimum, not at it.
 
 
 def test_run_opens_as_an_estimator_and_can_be_saved_anew_or_replaced():
