@@ -134,6 +134,7 @@ class _TextEstimator(BaseEstimator, _Options):
         return data, None if classes is None else classes.tolist()
 
     def _keep(self, trained: Trained) -> Self:
+        trained.network.finish()
         self.trained_, self.results_ = trained, trained.results
         return self
 

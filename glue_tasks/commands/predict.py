@@ -58,6 +58,7 @@ def predict(settings: PredictSettings) -> Predicted:
     hardware = start_together(settings)
     with hardware.in_use():
         network = load_run(run, hardware, settings.model_name_or_path).network
+        network.finish()
         logger.info("Predicting %s rows on the %s.", f"{source.rows:,}", network)
         hardware.seed(settings.seed + hardware.rank)
         predictions = Predictions(network, source, settings.samples)

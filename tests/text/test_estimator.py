@@ -18,7 +18,7 @@ from sklearn.metrics import f1_score, r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from brownne_hf import TextClassifier, TextRegressor
+from brownne_hf import TextClassifier, TextRegressor, from_pretrained
 from brownne_hf.errors import UserError
 
 
@@ -173,3 +173,14 @@ def test_multi_label_goes_through_train_predict_and_export(frame, tagged, traine
     )
     scores = [next(one["score"] for one in answer if one["label"] == "plot") for answer in answers]
     np.testing.assert_allclose(scores, np.float32(columns_of(done.path)["probability_plot"]), atol=5e-3)
+
+
+def test_a_model_on_the_stock_path_predicts_and_saves_as_it_was_trained(frame, quick, tiny_model):
+    model = TextClassifier(**quick | {"model_name_or_path": tiny_model("gpt2")}).fit(frame.text, frame.label)
+    folder = model.save("run")
+    batch = transformers.AutoTokenizer.from_pretrained(folder)(
+        list(frame.text), padding=True, return_tensors="pt"
+    )
+    expected = from_pretrained(folder)(**batch).logits.softmax(1).detach()
+    for one in (model, TextClassifier.load(folder, mixed_precision="no"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(one.predict_proba(frame.text), expected, atol=1e-3)

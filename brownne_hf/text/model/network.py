@@ -102,6 +102,12 @@ class Network:
         with output_layer(self.model).register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])):
             return self._collect(encoded, compute)
 
+    def finish(self) -> None:
+        """It will only predict from now on, so the stock path need not run LoRA as layers of its own."""
+        # Weights that are already narrowed would round much of the update away.
+        if self.obstacle and (self.dtype == torch.float32 or "path" not in vars(self)):
+            self.model.merge_adapter()
+
     def fold_scale(self) -> None:
         self.scale.fold_into(output_layer(self.model))
         self.scale = TargetScale()
