@@ -69,7 +69,7 @@ def make_plan(options: FitOptions, recipe: Recipe, data: Data, origin: Origin, w
             origin.backbone.tokenizer, model, options.max_length, recipe.max_length, pair=pair
         ),
         "pooling": _pooling(options, recipe, origin),
-        "head_start": options.head_start or ("random" if origin.knows_labels else recipe.head_start),
+        "head_start": options.head_start or recipe.head_start,
         "layers": options.layers or _usual_layers(model, stack),
         "stack": stack,
         "base": options.base or "keep",

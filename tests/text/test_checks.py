@@ -1,5 +1,7 @@
 """The checks of `brownne check`, on whichever device this machine has."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -54,3 +56,10 @@ def test_a_whole_step_uses_only_operations_that_gpus_have_and_waits_once(bench, 
     assert {name for name in operations.missing_on(backend) if "for_cpu" not in name} == set()
     assert len(reads) == 1
     assert not {"_local_scalar_dense", "nonzero"} & operations.names
+
+
+@pytest.mark.parametrize("name", ["Fast path's gradients, as trained", "Weights after a resume"])
+def test_fp16_with_its_loss_scaler_passes_too(tmp_path, bench, name):
+    hardware = replace(bench.hardware, options=HardwareOptions(mixed_precision="fp16"))
+    finding = checks.CHECKS[name](Workbench(tmp_path, hardware))
+    assert finding.passed, finding

@@ -25,8 +25,14 @@ class Workbench:
 
     def job(self, *, width: int = 128, depth: int = 2, rows: int = 48, **changes: Any) -> Job:
         """Ready for its first step, with noise in every layer unless `changes` say otherwise."""
-        usual = {"layers": ("all",), "alpha": 0.1, "brownian_n": 0, "head_start": "random", "dropout": 0.1}
-        model = {"model_name_or_path": self._model(width, depth)}
+        usual: dict[str, Any] = {
+            "layers": ("all",),
+            "alpha": 0.1,
+            "brownian_n": 0,
+            "head_start": "random",
+            "dropout": 0.1,
+        }
+        model: dict[str, Any] = {"model_name_or_path": self._model(width, depth)}
         given = {name: getattr(self.hardware.options, name) for name in names_of(HardwareOptions)}
         options = FitOptions(**given | model | usual | changes)
         job = prepare(options, _data(rows), Recipe(), replace(self.hardware, options=options))

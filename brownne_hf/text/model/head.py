@@ -26,9 +26,9 @@ def output_layer(model: Any) -> Any:
 
 def head_modules(model: Any) -> dict[str, nn.Module]:
     """All that runs after the last layer: a pooler, and whatever lies outside the pretrained model."""
-    inner = f"{model.base_model_prefix}."
-    modules = model.named_modules()
-    return {name: m for name, m in modules if not name.startswith(inner) or name.startswith(f"{inner}pooler")}
+    pooler = getattr(model.base_model, "pooler", None) or nn.Identity()
+    inner = {*model.base_model.modules()} - {*pooler.modules()}
+    return {name: module for name, module in model.named_modules() if module not in inner}
 
 
 @torch.no_grad()

@@ -26,10 +26,13 @@ class Trainee:
     objective: Objective
     knows_labels: bool
     """Whether its output layer starts out trained."""
-    weights: dict[str, Tensor]
-    """Those of the adapter and the head. Only the ones that require a gradient are trained."""
     start: dict[str, Tensor | None]
-    """Each of them as it was loaded. None stands for a matrix that is drawn at random."""
+    """Each weight of the adapter and the head, as loaded. None stands for a matrix drawn at random."""
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """Those weights now. Only the ones that require a gradient are trained."""
+        return {name: weight for name, weight in self.network.model.named_parameters() if name in self.start}
 
     def reset(self, plan: Plan) -> None:
         """The same seed gives the same new weights, whatever the patch."""
@@ -63,12 +66,12 @@ def build_trainee(
     if plan.pooling == "mean":
         pool_by_mean(backbone.model)
     head, new = set(backbone.own_modules), backbone.new_weights
-    untrained = plan.pooling == "mean" or any(
+    # A hidden layer is of no use to a probe if it is new, or if it was trained on the first token.
+    useless = plan.pooling == "mean" or any(
         not key.startswith(output_layer_name(backbone.model)) for key in new
     )
-    if plan.head_start == "probe" and untrained and stored is None:
-        hidden = pass_through(backbone.model)
-        head |= {name for name in hidden if name.partition(".")[0] not in head}
+    if plan.head_start == "probe" and useless and not (stored or origin.knows_labels):
+        head |= {name for name in pass_through(backbone.model) if name.partition(".")[0] not in head}
         new = frozenset()
     model = add_adapter(origin, plan, head)
     apply_patch(model.get_base_model(), plan)
@@ -88,7 +91,7 @@ def build_trainee(
     for name, weight in weights.items():
         weight.requires_grad_(plan.head_start != "probe" or "modules_to_save" not in name)
     network = Network(model, backbone.tokenizer, hardware, checkpointing)
-    return Trainee(network, objective, origin.knows_labels, weights, start)
+    return Trainee(network, objective, origin.knows_labels, start)
 
 
 def apply_patch(model: Any, plan: Plan) -> None:

@@ -60,7 +60,7 @@ def fit(
         learner.restore(state)
         logger.info("Resuming after step %d.", progress.step)
     elif plan.head_start == "probe":
-        progress.calibration = start_as_probe(learner)
+        progress.calibration = None if trainee.knows_labels else start_as_probe(learner)
         progress.probe = scorer.scores() if scorer else {}
 
     def save() -> int:

@@ -37,11 +37,8 @@ class Learner:
     def __init__(
         self, trainee: Trainee, plan: Plan, encoded: Encoded, targets: np.ndarray, parts: int = 1
     ) -> None:
-        self.network, self.objective, self.hardware = (
-            trainee.network,
-            trainee.objective,
-            trainee.network.hardware,
-        )
+        self.network, self.objective = trainee.network, trainee.objective
+        self.hardware = self.network.hardware
         self.plan, self.encoded, self.targets, self.parts = plan, encoded, targets, parts
         self.weighting, offsets = np.ones((len(targets), 1), np.float32), np.zeros(1, np.float32)
         if plan.class_weight == "balanced":
@@ -60,7 +57,10 @@ class Learner:
             plan.lr_scheduler_type, self.optimizer, plan.schedule.warmup_steps, plan.schedule.steps
         )
         self.rate_factor = rates.lr_lambdas[0]
-        self.scaler = torch.GradScaler(self.hardware.device.type, enabled=self.network.dtype == torch.float16)
+        # Each overflow costs a step, and from torch's own first scale a short run would lose many.
+        self.scaler = torch.GradScaler(
+            self.hardware.device.type, 2**10, enabled=self.network.dtype == torch.float16
+        )
 
     def step(self, index: int, stop_requested: Callable[[], bool] = bool) -> Step:
         rows = self.plan.schedule.rows_of(index)
