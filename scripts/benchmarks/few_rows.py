@@ -226,6 +226,7 @@ def ours(trial: Trial) -> Predict:
 
 
 CONTENDERS = {"tfidf": tfidf, "probe": probe, "setfit": setfit, "ours": ours}
+TITLES = ("TF-IDF", "Frozen probe", "SetFit", "Ours")
 IMPORTS = {"setfit": "setfit", "ours": "brownne_hf.text.estimator"}
 
 
@@ -273,22 +274,21 @@ def measure_apart(python: str, key: str) -> dict[str, Any]:
 
 
 def table(results: dict[str, Any]) -> str:
-    """Means over the draws. A contender's last row is empty until it has every single-label cell."""
+    """Means over the draws, with the seconds to fit: on a CPU all cores' added up, else the clock's."""
 
-    def means(name: str, contender: str) -> np.ndarray:
+    def means(name: str, contender: str) -> tuple[float, float, int]:
         runs = [run for key, run in results.items() if key.split("/")[::2] == [name, contender]]
-        return np.mean([(r["score"], r["fit_seconds"]["wall"]) for r in runs] or [(np.nan, np.nan)], axis=0)
+        pairs = [(r["score"], r["fit_seconds"]["cpu" if "CPU" in r["device"] else "wall"]) for r in runs]
+        score, seconds = np.mean(pairs or [(np.nan, np.nan)], axis=0)
+        return score, seconds, len(runs)
 
-    rows = {
-        (name, cell.metric): np.array([means(name, c) for c in CONTENDERS]) for name, cell in CELLS.items()
-    }
-    single = [values for (name, _), values in rows.items() if CELLS[name].sampling == "per_class"]
-    rows["single-label mean", "accuracy"] = np.mean(single, axis=0)
-    lines = [["Cell", "Metric", *CONTENDERS], ["---"] * (2 + len(CONTENDERS))]
-    for heading, values in rows.items():
-        if not np.isnan(values).all():
-            lines.append([*heading, *("" if np.isnan(s) else f"{s:.1f} ({t:.1f} s)" for s, t in values)])
-    return "Score (wall seconds to fit)\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [["Cell", "Metric", "Draws", *TITLES], ["---"] * (3 + len(TITLES))]
+    for name, cell in CELLS.items():
+        values = [means(name, contender) for contender in CONTENDERS]
+        if draws := max(count for *_, count in values):
+            cells = (f"{score:.1f} ({seconds:.0f} s)" if count else "" for score, seconds, count in values)
+            lines.append([name, cell.metric, str(draws), *cells])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def parse() -> argparse.Namespace:
@@ -302,7 +302,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--setfit_draws", type=int, default=1, help="SetFit runs only this many of them")
     parser.add_argument("--setfit_python", help="an interpreter that has setfit (default: this one)")
     parser.add_argument("--setfit_max_steps", type=int, default=120)
-    parser.add_argument("--output", type=Path, default=Path("results/few_rows.json"))
+    parser.add_argument("--output", type=Path, default=Path("results/benchmarks/few_rows.json"))
     parser.add_argument("--only", help=argparse.SUPPRESS)
     return parser.parse_args()
 
