@@ -112,7 +112,9 @@ class OutputFolder:
         own = self.kind.own_files(folder)
         inputs = {Path(name).expanduser().resolve() for name in self.inputs if name}
         if used := inputs & {path.resolve() for path in (folder, *(folder / name for name in own))}:
-            raise UserError(f"{place} holds {min(used).name}, which this work starts from. Name another.")
+            raise UserError(
+                f"{place} is or holds {min(used).name}, which this work starts from. Name another."
+            )
         if taken := sorted(present & {self.kind.record, *self.kind.names, *names} - own):
             raise UserError(
                 f"{place} holds {', '.join(taken)}, which we did not write as part of {self.kind.title}, or "

@@ -141,10 +141,8 @@ class _TextEstimator(BaseEstimator, _Options):
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         network, schema = self.trained_.network, self.trained_.schema
-        if not len(examples := examples_from_memory(X, schema)):
-            return np.empty((0, len(schema.objective.names)), np.float32)
         with network.hardware.in_use():
-            return network.outputs(encode(examples, network.tokenizer))
+            return network.outputs(encode(examples_from_memory(X, schema), network.tokenizer))
 
 
 class TextClassifier(ClassifierMixin, _TextEstimator):

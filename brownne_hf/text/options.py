@@ -207,7 +207,7 @@ _TYPES: dict[type, tuple[Any, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral | str, "a whole number"),
     float: (numbers.Real | str, "a number"),
-    str: (str | numbers.Integral | os.PathLike, "a name"),
+    str: (str | numbers.Integral | os.PathLike, "a word or a whole number"),
 }
 
 

@@ -1,3 +1,4 @@
+import datetime
 import json
 import os
 import pickle
@@ -184,3 +185,11 @@ def test_a_model_on_the_stock_path_predicts_and_saves_as_it_was_trained(frame, q
     expected = from_pretrained(folder)(**batch).logits.softmax(1).detach()
     for one in (model, TextClassifier.load(folder, mixed_precision="no"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_allclose(one.predict_proba(frame.text), expected, atol=1e-3)
+
+
+@torch.no_grad()
+def test_fit_needs_no_gradients_turned_on_and_saves_labels_that_json_lacks(frame, quick):
+    days = [datetime.date(year, 1, 1) for year in frame.year // 20 * 20]
+    model = TextClassifier(**quick).fit(frame.text, days)
+    assert set(model.predict(frame.text)) == set(days)
+    assert TextClassifier.load(model.save("run")).classes_.tolist() == ["1980-01-01", "2000-01-01"]

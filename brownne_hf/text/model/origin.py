@@ -1,7 +1,7 @@
 """Where training starts: a pretrained model, and perhaps an adapter on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,9 @@ def load_origin(options: ModelOptions, recipe: Recipe, schema: Schema) -> Origin
         if Path(source, RESULTS).exists() and Path(source, "settings.json").exists():
             run = open_run(source)
             run.require_whole()
-        adapter = _read_adapter(source, options)
+        # A run's settings may say all-linear, where its adapter lists the layers.
+        same = run is not None and tuple(run.settings["lora_target_modules"]) == options.lora_target_modules
+        adapter = _read_adapter(source, replace(options, lora_target_modules=()) if same else options)
         if name is None:
             name = run.base() if run else base_of(source, adapter.config, adapter.record)
             revision = revision or (adapter.record.base_revision if adapter.record else None)

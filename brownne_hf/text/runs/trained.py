@@ -40,6 +40,8 @@ def save_run(trained: Trained, output: OutputFolder, *, pictures: bool = True) -
     record_on_save(model, base_path=base if base.startswith(".") else None)
     with output.writing() as (scratch, results):
         results |= trained.results | {"settings": settings}
+        if not all(isinstance(value, str | int | float) for value in results.get("label_values") or ()):
+            results["label_values"] = None  # Dates and the like come back as their names.
         model.save_pretrained(scratch, save_embedding_layers=False)
         save_tokenizer(trained.network.tokenizer, scratch)
         drawn = draw_figures(scratch, results) if pictures else []

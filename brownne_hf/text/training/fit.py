@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from tqdm.auto import tqdm
 
 from brownne_hf.errors import Stopped, UserError
@@ -34,6 +35,7 @@ class Reporting:
     """Hears each step's loss and rate, and each validation score."""
 
 
+@torch.enable_grad()
 def fit(
     trainee: Trainee,
     plan: Plan,

@@ -88,7 +88,7 @@ def test_training_on_from_a_run_keeps_its_head(trained):
             for key, weight in load_file(folder / "adapter_model.safetensors").items()
             if "lora" not in key
         }
-        for folder in (first, trained(init_adapter=first).folder)
+        for folder in (first, trained(init_adapter=first, config=first / "settings.json").folder)
     ]
     torch.testing.assert_close(*heads, atol=0, rtol=0)
 
