@@ -1,5 +1,6 @@
 import json
 import runpy
+import statistics
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -19,3 +20,19 @@ def test_the_kept_scores_came_from_todays_commands():
     assert {name: command.removesuffix(" FLAGS --seed SEED") for name, command in kept.items()} == {
         name: experiment.command for name, experiment in experiments.items()
     }
+
+
+def test_the_few_rows_page_and_the_readme_show_the_kept_scores():
+    script = runpy.run_path(str(ROOT / "scripts/benchmarks/few_rows.py"))
+    kept = json.loads((ROOT / "results/benchmarks/few_rows.json").read_bytes())
+    page, readme = ((ROOT / name).read_text(encoding="utf-8") for name in ("docs/few_rows.md", "README.md"))
+    assert script["table"](kept) in page
+    single = [name for name, cell in script["CELLS"].items() if cell.sampling == "per_class"]
+    for contender in ("tfidf", "probe", "ours"):
+        scores = [
+            run["score"]
+            for key, run in kept.items()
+            if key.split("/")[0] in single and key.endswith(contender)
+        ]
+        assert f"{statistics.mean(scores):.1f}" in page
+        assert f"{statistics.mean(scores):.1f}" in readme
