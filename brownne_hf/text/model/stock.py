@@ -30,10 +30,11 @@ class StockClassifier(nn.Module):
 
     def forward(self, **batch: Tensor) -> Tensor:
         batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
-        autocast = torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        narrow = self.dtype != torch.float32
+        autocast = torch.autocast(self.device.type, self.dtype, enabled=narrow)
         # PEFT would widen LoRA's input to fp32 for autocast to narrow again. A recomputation, which runs
         # outside this block, must meet the same operations as the first pass.
-        with autocast, disable_input_dtype_casting(self.model, active=not self.checkpointing):
+        with autocast, disable_input_dtype_casting(self.model, active=narrow and not self.checkpointing):
             return self.model(**batch).logits.float()
 
 
