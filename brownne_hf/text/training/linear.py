@@ -19,6 +19,11 @@ _CONSTANT = 0.2
 _NAME_WEIGHT, _MOST_AGREEMENT = 20, 0.3
 
 
+def evenly(objective: Objective, targets: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rows, at even steps through the strata, in their order."""
+    return np.argsort(objective.strata(targets), kind="stable")[:: -(-len(targets) // most)]
+
+
 @dataclass(frozen=True)
 class Linear:
     weight: Tensor
@@ -41,8 +46,7 @@ class Problem:
     has_bias: bool
 
     def solve(self) -> Linear:
-        objective, order = self.objective, np.argsort(self.objective.strata(self.targets), kind="stable")
-        rows = order[:: -(-len(order) // _MOST_TUNED_ROWS)]
+        objective, rows = self.objective, evenly(self.objective, self.targets, _MOST_TUNED_ROWS)
         held_out = torch.zeros(len(_FREEDOMS), len(rows), len(objective.names))
         for fold in range(min(_FOLDS, len(rows))):
             scored = np.arange(len(rows)) % _FOLDS == fold
@@ -64,7 +68,7 @@ class Problem:
             (freedom, temperature) for freedom in range(len(_FREEDOMS)) for temperature in temperatures
         ]
         freedom, temperature = min(choices, key=lambda choice: loss(*choice))
-        *_, best = self._path(order, _FREEDOMS[: freedom + 1])
+        *_, best = self._path(evenly(objective, self.targets, len(self.targets)), _FREEDOMS[: freedom + 1])
         return Linear(best.weight, best.bias, temperature)
 
     def _path(self, rows: np.ndarray, freedoms: tuple[int, ...]) -> Iterator[Linear]:

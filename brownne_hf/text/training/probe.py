@@ -14,7 +14,7 @@ from brownne_hf.text.model.encoding import encode
 from brownne_hf.text.model.head import output_layer
 from brownne_hf.text.model.network import Network
 from brownne_hf.text.training.learner import Learner
-from brownne_hf.text.training.linear import Problem
+from brownne_hf.text.training.linear import Problem, evenly
 
 _MOST_ROWS, _GAUGED_ROWS = 10_000, 100
 # Where the rows' features barely differ, magnifying that would also magnify the first step of LoRA.
@@ -26,9 +26,7 @@ _OVERCONFIDENCE = 0.8
 def start_as_probe(learner: Learner) -> float | None:
     """Set the output layer. Returns what `temperature` needs later, where there are probabilities."""
     network, objective, layer = learner.network, learner.objective, output_layer(learner.network.model)
-    rows = np.argsort(objective.strata(learner.targets), kind="stable")[
-        :: -(-len(learner.targets) // _MOST_ROWS)
-    ]
+    rows = evenly(objective, learner.targets, _MOST_ROWS)
     features = torch.from_numpy(network.features(learner.encoded.take(rows)))
     centre = features.mean(0) * (layer.bias is not None)
     spread, extent = (_norm(features - middle) for middle in (centre, features.mean(1, keepdim=True)))
