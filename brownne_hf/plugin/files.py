@@ -2,19 +2,17 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from ..errors import first_line
+from ..names import is_hub_name
 from .record import Record, extract
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 DOWNLOAD_KEYWORDS = ("cache_dir", "force_download", "local_files_only", "token")
 # These say where the saved folder is, and mean nothing to an adapter's base.
 LOCATION_KEYWORDS = ("revision", "subfolder")
-
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 def read_adapter(path: str | os.PathLike[str], **hub_kwargs: Any) -> tuple[Any, Record | None]:
@@ -91,7 +89,7 @@ def only(kwargs: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _may_exist(path: str) -> bool:
-    return Path(path).is_dir() or bool(_HUB_NAME.fullmatch(path))
+    return Path(path).is_dir() or is_hub_name(path)
 
 
 def _fetch(path: str, file_name: str, kwargs: dict[str, Any], **options: Any) -> str | None:

@@ -98,8 +98,9 @@ def _run(
                 if predictions is not None and not np.isfinite(predictions).all():
                     predictions = None
                 save_trial(path, predictions)
-                spent = _duration(time.perf_counter() - began)
-                logger.info("Trial %d, %s (%s)", number, _outcome(workload, trial, predictions), spent)
+                # A user's loop has run its first trial already, and hands it over at once.
+                spent = f" ({_duration(seconds)})" if (seconds := time.perf_counter() - began) >= 1 else ""
+                logger.info("Trial %d, %s%s", number, _outcome(workload, trial, predictions), spent)
             progress.update()
         return [load_trial(trial_file(folder, trial)) for trial in trials]
 

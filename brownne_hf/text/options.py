@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from brownne_hf.errors import UserError, setting
+from brownne_hf.names import is_hub_name
 from brownne_hf.text.data.options import Checked, Rules, check_rules
 
 Asked = TypeVar("Asked")
@@ -24,7 +25,6 @@ SEED_RULE = (lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
 POSITIVE = (lambda value: 0 < value < math.inf, "a finite number above 0")
 _NOT_NEGATIVE = (lambda value: 0 <= value < math.inf, "a finite number, zero or more")
 _RATE = (lambda value: 0 <= value < 1, "at least 0 and below 1")
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -159,7 +159,7 @@ class FolderOptions(Checked):
 
 
 def check_model_name(name: str, value: str | None) -> None:
-    if value is not None and not (Path(value).expanduser().is_dir() or _HUB_NAME.fullmatch(value)):
+    if value is not None and not (Path(value).expanduser().is_dir() or is_hub_name(value)):
         raise UserError(f"{setting(name, value)}: that is neither a folder nor a name on the Hub.")
 
 
