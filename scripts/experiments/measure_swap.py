@@ -2,10 +2,12 @@
 
     python scripts/experiments/measure_swap.py english.txt FacebookAI/roberta-base
 
-Every setting sees the same tokens and the same masks, with the noise on (alpha 0.01) and dropout off.
+Every setting sees the same tokens and masks, with the noise on and dropout off. The first four have alpha
+0.01. The last two state stronger noise in two ways: as one alpha, and as a share of each layer's output.
 """
 
 import argparse
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from brownne_hf.plugin import count_layers
 
 ROWS, LENGTH = 16, 128
 MASKED_SHARE = 0.15
+STRONG, RELATIVE = 0.05, 0.2
 
 
 def batch(text: str, tokenizer: Any, masked: bool) -> dict[str, torch.Tensor]:
@@ -34,6 +37,18 @@ def batch(text: str, tokenizer: Any, masked: bool) -> dict[str, torch.Tensor]:
     }
 
 
+def noise_shares(model: Any, inputs: dict[str, torch.Tensor]) -> list[float]:
+    """Each layer's noise at alpha 1 over its activation's output, both as root mean squares."""
+    shares = []
+    for module in brownne_hf.patch(brownne_hf.unpatch(model), "all", base="keep").base_model.modules():
+        if isinstance(module, brownne_hf.BrownianReLU):
+            module.register_forward_hook(
+                lambda _, x, y: shares.append((x[0].abs().mean() / y.square().mean()).sqrt().item())
+            )
+    model(**inputs)
+    return shares
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -46,11 +61,21 @@ def main() -> None:
     inputs = batch(text, AutoTokenizer.from_pretrained(options.model), masked=not model.can_generate())
     two = [count_layers(model) * layer // 12 for layer in (7, 10)]
     print(f"unpatched: {model(**inputs).loss:.2f}")
-    settings: list[tuple[Any, Any]] = [("keep", two), ("keep", "all"), ("relu", two), ("relu", "all")]
-    for base, layers in settings:
+    shares = noise_shares(model, inputs)
+    typical = STRONG * statistics.median(shares)
+    print(f"At alpha {STRONG}, the noise is {typical:.0%} of a median layer's output.")
+    relative = {layer: RELATIVE / share for layer, share in enumerate(shares)}
+    settings: dict[str, dict[str, Any]] = {
+        **{
+            f"{b}, layers {own}": {"base": b, "layers": own} for b in ("keep", "relu") for own in (two, "all")
+        },
+        f"keep, alpha {STRONG}": {"base": "keep", "layers": "all", "alpha": STRONG},
+        f"keep, {RELATIVE:.0%} of the output": {"base": "keep", "layers": relative},
+    }
+    for name, keywords in settings.items():
         torch.manual_seed(0)
-        with brownne_hf.sampling(brownne_hf.patch(brownne_hf.unpatch(model), layers, base=base)):
-            print(f"base={base}, layers={layers}: {model(**inputs).loss:.2f}")
+        with brownne_hf.sampling(brownne_hf.patch(brownne_hf.unpatch(model), **keywords)):
+            print(f"{name}: {model(**inputs).loss:.2f}")
 
 
 if __name__ == "__main__":
