@@ -41,6 +41,19 @@ def test_the_few_rows_page_and_the_readme_show_the_kept_scores():
         assert f"{statistics.mean(scores):.1f}" in readme
 
 
+def test_the_readme_quotes_the_kept_gains():
+    script = runpy.run_path(str(ROOT / "scripts/experiments/print_tables.py"))
+    read, gain = script["read"], script["gain"]
+    readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    quoted = [
+        gain(read("lm-clinc-128")["brownian_minus"]["loss"]["baseline"], 1, 3),
+        gain(read("standard-10")["brownian_minus"]["top1"]["baseline"]),
+        gain(read("cola")["metrics"]["matthews_correlation"]["brownian"]),
+        *(row[-1] for row in list(script["recipe_rows"]())[1:]),
+    ]
+    assert [figures for figures in quoted if figures.strip("*") not in readme] == []
+
+
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in brownne_hf.__all__ if not re.search(rf"`{name}[`(]", page)] == []

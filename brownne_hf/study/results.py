@@ -132,4 +132,7 @@ def _summary(findings: Findings) -> list[str]:
     if recommended == "baseline":
         return [*lines, "Nothing clearly beats the baseline, so train that:"]
     gain = figures(findings.contrast(recommended))
-    return [*lines, f"Train with {title_of(recommended)}, which beats the baseline by {gain}:"]
+    return [
+        *lines,
+        f"Train with {title_of(recommended)}, which beats the baseline. The difference is {gain}:",
+    ]

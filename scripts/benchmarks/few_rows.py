@@ -5,7 +5,7 @@ python scripts/benchmarks/few_rows.py --data_dir DATA --contenders probe ours --
 
 DATA holds few_rows/TASK/ (train and test, as .csv or .jsonl) and glue/TASK/ (train.tsv and dev.tsv).
 A cell is a task and a size; a draw is one sample of its training rows, the same for every contender.
-The contender `noisy` is ours with the paper's noise.
+The contender `noisy` is ours with the paper's noise, and `noisy_all` with the language models' noise.
 Results that the output file already holds are kept. A fit's time includes loading the model, not importing.
 """
 
@@ -232,9 +232,10 @@ CONTENDERS: dict[str, Callable[[Trial], Predict]] = {
     "setfit": setfit,
     "ours": ours,
     "noisy": functools.partial(ours, alpha=0.01),
+    "noisy_all": functools.partial(ours, layers="all", alpha=0.05, brownian_n=0),
 }
 TITLES = {"tfidf": "TF-IDF", "probe": "Frozen probe", "setfit": "SetFit", "ours": "Ours"}
-IMPORTS = {"setfit": "setfit", **dict.fromkeys(("ours", "noisy"), "brownne_hf.text.estimator")}
+IMPORTS = {"setfit": "setfit", **dict.fromkeys(("ours", "noisy", "noisy_all"), "brownne_hf.text.estimator")}
 
 
 def timed(function: Callable[[Any], Any], argument: Any) -> tuple[Any, dict[str, float]]:

@@ -33,6 +33,11 @@ PAPER_GLUE = {
 LOW_DATA = {"cola-1000": "CoLA", "stsb-200": "STS-B", "stsb-200-again": "STS-B, again"}
 METRICS = {"accuracy": "accuracy", "matthews_correlation": "Matthews", "pearson": "Pearson"}
 GLUE_ARMS = {"brownian": "7 and 10", "one_layer": "10", "keep": "7 and 10, `keep`"}
+LANGUAGE_MODELS = {
+    "lm-clinc-128": ("SmolLM2", "CLINC"),
+    "lm-distilgpt2": ("distilgpt2", "CLINC"),
+}
+RECIPES = (("few_rows", "noisy", "layers 7 and 10, alpha 0.01, n 10"),)
 
 Row = Sequence[str]
 
@@ -45,10 +50,10 @@ def score(arm: dict[str, Any]) -> str:
     return f"{100 * arm['score']:.1f}"
 
 
-def gain(comparison: dict[str, Any]) -> str:
+def gain(comparison: dict[str, Any], scale: int = 100, digits: int = 1) -> str:
     """In bold where the interval excludes zero."""
-    low, high = comparison["interval"]
-    text = f"{100 * comparison['difference']:+.1f} ({100 * low:.1f} to {100 * high:.1f})"
+    low, high = (scale * end for end in comparison["interval"])
+    text = f"{scale * comparison['difference']:+.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
     return text if low <= 0 <= high else f"**{text}**"
 
 
@@ -98,14 +103,27 @@ def low_data_rows() -> Iterator[Row]:
         yield task, rows, METRICS[metric], *study_cells(record, metric), *chosen(record)
 
 
+def language_model_rows() -> Iterator[Row]:
+    others = ("unpatched", "dropout", "NEFTune", "shorter")
+    yield "Model", "Corpus", "Texts", "Seeds", "Unpatched", "Brownian", *(f"Minus {arm}" for arm in others)
+    for name, titles in LANGUAGE_MODELS.items():
+        record = read(name)
+        arms, minus = record["metrics"]["loss"], record["brownian_minus"]["loss"]
+        sizes = str(record["rows"]["train"]), str(len(record["seeds"]))
+        losses = (f"{arms[arm]['score']:.3f}" for arm in ("baseline", "brownian"))
+        yield *titles, *sizes, *losses, *(gain(minus[arm], 1, 3) for arm in arms if arm != "brownian")
+
+
 def recipe_rows() -> Iterator[Row]:
-    yield "Pairs of runs", "Unpatched", "Brownian", "Minus unpatched"
-    runs = read("benchmarks/few_rows")
-    keys = [key.removesuffix("noisy") for key in runs if key.endswith("noisy")]
-    plain, noisy = ([runs[key + arm]["score"] / 100 for key in keys] for arm in ("ours", "noisy"))
-    interval = stats.ttest_rel(noisy, plain).confidence_interval()
-    minus = gain({"difference": mean(noisy) - mean(plain), "interval": interval})
-    yield str(len(keys)), *(score({"score": mean(arm)}) for arm in (plain, noisy)), minus
+    yield "Model", "Noise", "Pairs of runs", "Unpatched", "Brownian", "Minus unpatched"
+    for name, contender, noise in RECIPES:
+        runs = read(f"benchmarks/{name}")
+        keys = [key.removesuffix(contender) for key in runs if key.endswith(f"/{contender}")]
+        plain, noisy = ([runs[key + arm]["score"] / 100 for key in keys] for arm in ("ours", contender))
+        interval = stats.ttest_rel(noisy, plain).confidence_interval()
+        minus = gain({"difference": mean(noisy) - mean(plain), "interval": interval})
+        model = Path(runs[keys[0] + contender]["model"]).name
+        yield model, noise, str(len(keys)), *(score({"score": mean(arm)}) for arm in (plain, noisy)), minus
 
 
 def markdown(rows: Iterable[Row]) -> str:
@@ -114,5 +132,5 @@ def markdown(rows: Iterable[Row]) -> str:
 
 
 if __name__ == "__main__":
-    tables = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows(), glue_rows(), low_data_rows(), recipe_rows())
-    print(*map(markdown, tables), sep="\n\n")
+    tables = (*map(mlp_rows, PAPER_MLPS), mlp_setting_rows(), glue_rows(), low_data_rows())
+    print(*map(markdown, (language_model_rows(), *tables, recipe_rows())), sep="\n\n")

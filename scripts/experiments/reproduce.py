@@ -2,8 +2,9 @@
 
     python scripts/experiments/reproduce.py --data_dir DATA [NAME ...]
 
-DATA holds glue/, emnist/ and the adapter roberta-base-mnli-lora/. Finished work is not repeated.
-Most experiments take one thread, so give each core a process of its own, with other names.
+Run it from the top of the clone. DATA holds glue/, emnist/, few_rows/, e2e/ and the adapter
+roberta-base-mnli-lora/. Finished work is not repeated. Most experiments take one thread, so give each core
+a process of its own, with other names.
 """
 
 import argparse
@@ -26,11 +27,13 @@ from brownne_hf.study.statistics import contrast, score_arm
 from brownne_hf.text.runs.folder import RESULTS, Run, open_run
 
 ROOT = Path(__file__).parents[2]
+LANGUAGE_MODEL = "scripts/experiments/language_model.py"
 PROGRAMS = {
     "brownne": [sys.executable, "-m", "glue_tasks"],
     "brownne-lab mlp": [sys.executable, str(ROOT / "scripts/run_mlp.py")],
+    f"python {LANGUAGE_MODEL}": [sys.executable, str(ROOT / LANGUAGE_MODEL)],
 }
-# The kept studies confirmed on one draw of the training rows, and had no arm of shorter training.
+# The studies of classifiers confirmed on one draw of the training rows, and had no arm of shorter training.
 ONE_DRAW = "--same_train_rows --search_shares"
 
 
@@ -136,6 +139,19 @@ def table_3(task: str, flags: str, **arms: str) -> Pairs:
     return Pairs(glue("train", task, flags), {"brownian": "--layers 7 10 --alpha 0.01 --base relu", **arms})
 
 
+def language_model(corpus: str, size: int, flags: str = "") -> Study:
+    return Study(f"python {LANGUAGE_MODEL} {CORPORA[corpus]} --train_size {size} {flags}".strip(), flags="")
+
+
+CORPORA = {
+    "clinc": "DATA/few_rows/clinc/train.csv",
+    "trec": "DATA/few_rows/trec/train.csv",
+    "e2e": "DATA/e2e/train.csv --columns completion",
+}
+# What the search of lm-clinc-128 chose, to be confirmed on other rows.
+CONTROLS = {"activation_dropout": [0.05], "neftune": [10], "shorter": [0.75]}
+SEARCH = {"seeds": 3, "search_alphas": [0.1], "controls": CONTROLS}
+CHOSEN = f"--eval_size 240 --search '{json.dumps(SEARCH)}'"
 # The larger shares search only near what won on the held-out rows of the smallest.
 NEAR = "--search_n 0 --screening_share 0.2 --search_layers"
 STANDARD = f"{NEAR} 0 --search_alphas 0.05 0.1 0.25 0.5 --search_dropouts 0.01 0.025 0.05 0.1"
@@ -161,6 +177,8 @@ EXPERIMENTS: dict[str, Study | Pairs] = {
     "cola-1000": Study(glue("compare", "cola", "--max_train_samples 1000")),
     "stsb-200": Study(glue("compare", "stsb", f"{FEW_PAIRS} {SMALL_GRID}")),
     "stsb-200-again": Study(glue("compare", "stsb", f"{FEW_PAIRS} {ITS_WINNER} --seed 1")),
+    "lm-clinc-128": language_model("clinc", 128),
+    "lm-distilgpt2": language_model("clinc", 128, "--model distilbert/distilgpt2"),
 }
 
 
