@@ -37,7 +37,10 @@ LANGUAGE_MODELS = {
     "lm-clinc-128": ("SmolLM2", "CLINC"),
     "lm-distilgpt2": ("distilgpt2", "CLINC"),
 }
-RECIPES = (("few_rows", "noisy", "layers 7 and 10, alpha 0.01, n 10"),)
+RECIPES = (
+    ("few_rows", "noisy", "layers 7 and 10, alpha 0.01, n 10"),
+    ("modernbert", "noisy_all", "layers all, alpha 0.05, n 0"),
+)
 
 Row = Sequence[str]
 
