@@ -35,6 +35,7 @@ METRICS = {"accuracy": "accuracy", "matthews_correlation": "Matthews", "pearson"
 GLUE_ARMS = {"brownian": "7 and 10", "one_layer": "10", "keep": "7 and 10, `keep`"}
 LANGUAGE_MODELS = {
     "lm-clinc-128": ("SmolLM2", "CLINC"),
+    "lm-trec-128": ("SmolLM2", "TREC"),
     "lm-distilgpt2": ("distilgpt2", "CLINC"),
 }
 RECIPES = (
