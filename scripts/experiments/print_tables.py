@@ -40,6 +40,7 @@ LANGUAGE_MODELS = {
 }
 RECIPES = (
     ("few_rows", "noisy", "layers 7 and 10, alpha 0.01, n 10"),
+    ("few_rows", "noisy_all", "layers all, alpha 0.05, n 0"),
     ("modernbert", "noisy_all", "layers all, alpha 0.05, n 0"),
 )
 
