@@ -47,6 +47,7 @@ def test_the_readme_quotes_the_kept_gains():
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     quoted = [
         gain(read("lm-clinc-128")["brownian_minus"]["loss"]["baseline"], 1, 3),
+        gain(read("lm-e2e-64")["brownian_minus"]["loss"]["baseline"], 1, 3),
         gain(read("standard-10")["brownian_minus"]["top1"]["baseline"]),
         gain(read("cola")["metrics"]["matthews_correlation"]["brownian"]),
         *(row[-1] for row in list(script["recipe_rows"]())[1:]),

@@ -36,6 +36,7 @@ GLUE_ARMS = {"brownian": "7 and 10", "one_layer": "10", "keep": "7 and 10, `keep
 LANGUAGE_MODELS = {
     "lm-clinc-128": ("SmolLM2", "CLINC"),
     "lm-trec-128": ("SmolLM2", "TREC"),
+    "lm-e2e-64": ("SmolLM2", "E2E"),
     "lm-distilgpt2": ("distilgpt2", "CLINC"),
 }
 RECIPES = (

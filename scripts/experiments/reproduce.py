@@ -179,6 +179,7 @@ EXPERIMENTS: dict[str, Study | Pairs] = {
     "stsb-200-again": Study(glue("compare", "stsb", f"{FEW_PAIRS} {ITS_WINNER} --seed 1")),
     "lm-clinc-128": language_model("clinc", 128),
     "lm-trec-128": language_model("trec", 128, CHOSEN),
+    "lm-e2e-64": language_model("e2e", 64, CHOSEN),
     "lm-distilgpt2": language_model("clinc", 128, "--model distilbert/distilgpt2"),
 }
 
