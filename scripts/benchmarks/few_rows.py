@@ -5,7 +5,7 @@ python scripts/benchmarks/few_rows.py --data_dir DATA --contenders probe ours --
 
 DATA holds few_rows/TASK/ (train and test, as .csv or .jsonl) and glue/TASK/ (train.tsv and dev.tsv).
 A cell is a task and a size; a draw is one sample of its training rows, the same for every contender.
-The contender `noisy` is ours with the paper's noise, and `noisy_all` with the language models' noise.
+The contender `noisy` is ours with the paper's noise, and `noisy_all` with stronger noise in every layer.
 Results that the output file already holds are kept. A fit's time includes loading the model, not importing.
 """
 

@@ -2,9 +2,9 @@
 
     python scripts/experiments/reproduce.py --data_dir DATA [NAME ...]
 
-Run it from the top of the clone. DATA holds glue/, emnist/, few_rows/, e2e/ and the adapter
-roberta-base-mnli-lora/. Finished work is not repeated. Most experiments take one thread, so give each core
-a process of its own, with other names.
+DATA holds glue/, emnist/, few_rows/, e2e/ and the adapter roberta-base-mnli-lora/.
+Finished work is not repeated.
+Most experiments take one thread, so give each core a process of its own, with other names.
 """
 
 import argparse
